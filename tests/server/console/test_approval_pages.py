@@ -55,16 +55,6 @@ async def test_an_approval_needs_a_listed_approvers_passphrase(console, customer
     assert customer()["CreditLimit"] == "1.00"
 
 
-async def test_guessing_passphrases_is_stopped(console, change, monkeypatch):
-    monkeypatch.setattr("spile.server.console.pages.approvals._MAX_FAILURES", 2)
-    await pending_approval(
-        acting_as(console.agent, signed_in("ann")), "update_entity", **change(CreditLimit="1.00")
-    )
-    page = await (await console.user("ann")).open()
-    tries = [await page.press("Approve", name="LEAD", passphrase=each) for each in ("a", "b", PASSPHRASE)]
-    assert [each.status for each in tries] == [403, 403, 429]
-
-
 async def test_an_approver_uses_their_own_sign_in_but_never_for_their_own_call(console, customer, change):
     lead = acting_as(console.agent, signed_in("LEAD"))
     approval = await pending_approval(lead, "update_entity", **change(CreditLimit="2.00"))

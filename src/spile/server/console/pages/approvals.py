@@ -1,12 +1,10 @@
 """The pages on which a person approves or rejects a call."""
 
-import asyncio
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from cachetools import TTLCache
 from starlette.responses import Response
 
 from spile.core.plan import Change
@@ -14,16 +12,14 @@ from spile.errors import SpileError
 from spile.gate.approvals.records import Approval
 from spile.gate.approvals.service import no_such_approval
 from spile.server.console.pages.changes import UNDO_TOOL, readable_changes
+from spile.server.console.passphrase_attempts import PassphraseAttempts
 from spile.server.console.rendering import redirect
 from spile.server.console.request import ConsoleRequest
-from spile.tools.workspace import Workspace
 
 _MAX_CARDS = 10
 _MAX_RECENT = 20
 _CHANGES_PER_PAGE = 200
 _GRANTS = {"30 minutes": 30, "2 hours": 120, "8 hours": 480}
-_MAX_FAILURES = 5
-_LOCKOUT_MINUTES = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,32 +33,6 @@ class ApprovalCard:
     undoes: str  # the change of theirs that it reverses
     page: int = 0  # of a mass change's whole list; 0 for its summary
     pages: int = 0
-
-
-class _PassphraseChecker:
-    """The check of passphrases: one at a time, since each takes 128 MB, and with a lockout."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        self._service = workspace.gate.approvals
-        self._lock = asyncio.Lock()
-        self._failures: TTLCache[str, int] = TTLCache(10_000, _LOCKOUT_MINUTES * 60)
-
-    async def approve(self, request: ConsoleRequest, approval: Approval, grant: timedelta | None) -> None:
-        name, passphrase = request.field("name"), request.fields.get("passphrase", "")
-        if not (name and passphrase):
-            raise SpileError("approver_missing", "Give an approver's name and their passphrase.")
-        who = request.user.caller.id
-        async with self._lock:
-            if self._failures.get(who, 0) >= _MAX_FAILURES:
-                raise SpileError(
-                    "rate_limited", f"Too many wrong passphrases. Wait {_LOCKOUT_MINUTES} minutes."
-                )
-            try:
-                await self._service.approve(approval, name, passphrase, grant=grant)
-            except SpileError as error:
-                if error.code == "auth_failed":
-                    self._failures[who] = self._failures.get(who, 0) + 1
-                raise
 
 
 async def show_list(request: ConsoleRequest) -> Response:
@@ -101,7 +71,7 @@ async def approve(request: ConsoleRequest) -> Response:
         elif _approves_by_sign_in(request, approval):
             await service.approve_signed_in(approval, user.caller, grant=grant)
         else:
-            await request.toolbox.workspace.component(_PassphraseChecker).approve(request, approval, grant)
+            await _approve_by_passphrase(request, approval, grant)
     except SpileError as error:
         return await show(request, error)
     return redirect(f"/approvals/{approval.id}")
@@ -114,6 +84,16 @@ async def reject(request: ConsoleRequest) -> Response:
     except SpileError as error:
         return await show(request, error)
     return redirect(f"/approvals/{approval.id}")
+
+
+async def _approve_by_passphrase(
+    request: ConsoleRequest, approval: Approval, grant: timedelta | None
+) -> None:
+    name, passphrase = request.field("name"), request.fields.get("passphrase", "")
+    if not (name and passphrase):
+        raise SpileError("approver_missing", "Give an approver's name and their passphrase.")
+    async with request.toolbox.workspace.component(PassphraseAttempts).attempt(request, name):
+        await request.gate.approvals.approve(approval, name, passphrase, grant=grant)
 
 
 async def _find(request: ConsoleRequest) -> Approval:
