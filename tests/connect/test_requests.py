@@ -187,6 +187,31 @@ async def test_an_answer_past_the_limit_is_refused_without_waiting_for_its_end(a
     assert (error.code, "100,000" in error.message) == ("too_large", True)
 
 
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("unit", [b"{},", b"[", b"<a/>", b"0,", b'a="" ', b"\n"])
+async def test_an_answer_of_countless_small_values_is_refused_without_waiting_for_its_end(
+    unit, compressed, monkeypatch
+):
+    monkeypatch.setattr("spile.connect.body_limits.MAX_OBJECTS", 100_000)
+    monkeypatch.setattr("spile.connect.body_limits.MAX_VALUES", 100_000)
+    body = unit * 100_001
+
+    async def send(head, writer):
+        whole = raw_ok(gzip.compress(body, 1), b"Content-Encoding: gzip")
+        writer.write(whole if compressed else b"HTTP/1.1 200 OK\r\n\r\n" + body)
+
+    async with raw_backend(send) as url, connected(url) as connection:
+        error = await failure(connection.session(ALICE).read("A"))
+    assert (error.code, "100,000" in error.message) == ("too_large", True)
+
+
+async def test_a_file_may_have_any_number_of_commas():
+    body = b"," * 6_000_001
+    with backend(lambda request: SimulatedResponse(200, [], body)) as system:
+        async with connected(system.url) as connection:
+            assert (await connection.session(ALICE).for_files().read("A")).body == body
+
+
 async def test_compressed_answers_and_long_message_headers_are_read():
     headers = [("Content-Encoding", "gzip"), ("sap-message", "m" * 60_000)]
     with backend(lambda request: SimulatedResponse(200, headers, gzip.compress("grün".encode()))) as system:

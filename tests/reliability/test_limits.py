@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from spile.odata.write.batch import read_batch_parts
 from spile.util import jsonio
 from tests.support.command import run
 from tests.support.demo import running_demo
@@ -23,10 +24,10 @@ def capped():
     resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 
 
-def refusal(tool, arguments, *flags):
+def failed(tool, arguments, *flags):
     done = run("call", tool, "-", *flags, input=jsonio.to_text(arguments), preexec_fn=capped)
     assert "Traceback" not in done.stderr
-    return jsonio.decode(done.stdout)["error"]["code"]
+    return jsonio.decode(done.stdout)["error"]
 
 
 @pytest.mark.parametrize(
@@ -39,20 +40,35 @@ def refusal(tool, arguments, *flags):
     ids=["filter", "select", "data"],
 )
 def test_a_huge_call(tool, arguments):
-    assert refusal(tool, arguments, "--demo", "--write") == "too_large"
+    assert failed(tool, arguments, "--demo", "--write")["code"] == "too_large"
 
 
 def test_a_huge_metadata_file(tmp_path):
     with (tmp_path / "huge.xml").open("wb") as file:
         file.truncate(3 * 2**30)
-    assert refusal("list_entity_sets", {}, "--metadata", tmp_path / "huge.xml") == "too_large"
+    assert failed("list_entity_sets", {}, "--metadata", tmp_path / "huge.xml")["code"] == "too_large"
 
 
-def test_an_answer_that_is_huge_only_once_it_is_read():
+@pytest.mark.parametrize(
+    ("start", "unit", "times", "end"),
+    [
+        (b'{"d":{"results":[', b"{},", 30_000_000, b"{}]}}"),
+        (b'{"d":{"results":[{"Items":{"results":[', b"{},", 30_000_000, b"{}]}}]}}"),
+        (b"<feed>", b"<entry/>", 1_900_000, b"</feed>"),
+    ],
+    ids=["rows", "expanded", "atom"],
+)
+def test_an_answer_that_is_huge_only_once_it_is_read(start, unit, times, end):
     def swell(request, forward):
         answer = forward(request)
-        rows = b'{"d":{"results":[' + b"{}," * 30_000_000 + b"{}]}}"
-        return answer._replace(body=rows) if request.path.endswith("Orders") else answer
+        return answer._replace(body=start + unit * times + end) if request.path.endswith("Orders") else answer
 
     with running_demo(orders=1) as demo, intercepting_proxy(demo.sales_url, swell) as proxy:
-        assert refusal("query_entity", ORDERS, "--url", proxy.url) == "too_large"
+        error = failed("query_entity", ORDERS, "--url", proxy.url)
+    assert (error["code"], "larger than the limit" in error["message"]) == ("too_large", True)
+
+
+@pytest.mark.parametrize("unit", [b"--b\r\n\r\n", b"\r" * 30])
+def test_a_batch_of_countless_parts_or_lines(unit):
+    with pytest.raises(ValueError, match="more than"):
+        read_batch_parts("multipart/mixed; boundary=b", unit * 30_000 + b"--b--")

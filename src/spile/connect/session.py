@@ -40,6 +40,7 @@ class Session:
     _retries: bool = True
     _once: bool = False
     _optional: bool = False
+    _parsed: bool = True
 
     async def read(
         self,
@@ -60,6 +61,7 @@ class Session:
             limit,
             once=self._once,
             optional=self._optional,
+            parsed=self._parsed,
         )
         # The slot comes first, so that waiting for it uses up no timeout and holds no lock.
         async with self._request_limit.slot(current_call()):
@@ -91,6 +93,10 @@ class Session:
     def for_optional_reads(self) -> "Session":
         """Return a session with cookies of its own, for reads whose refusal must not end the logon."""
         return replace(self, _optional=True, _state=SessionState())
+
+    def for_files(self) -> "Session":
+        """Return a session for content that is not parsed, so that only its bytes are limited."""
+        return replace(self, _parsed=False)
 
     def with_csrf_from(self, *targets: str) -> "Session":
         """Return a session that tries these targets for a CSRF token, in place of the root."""

@@ -16,12 +16,12 @@ from types import SimpleNamespace
 import aiohttp
 from yarl import URL
 
+from spile.connect.body_limits import read_body
 from spile.connect.messages import HttpRequest, HttpResponse, TransportError, outcome_unknown
 from spile.connect.public_addresses import public_socket
 from spile.connect.request_limit import MAX_REQUESTS_PER_SYSTEM
 from spile.connect.route import Proxy
 from spile.connect.tls import explain_tls
-from spile.errors import SpileError
 from spile.version import __version__
 
 log = logging.getLogger(__name__)
@@ -80,15 +80,12 @@ class HttpTransport:
                     trace_request_ctx=progress,
                 ) as reply,
             ):
-                body = await _read_body(reply, request.max_bytes)
+                body = await read_body(reply, request)
         except (*_FAILURES, _NoResendError) as error:
             failure = self._explain((error.__cause__ if isinstance(error, _NoResendError) else error), url)
             failure.may_have_arrived = request.repeatable or progress.connected
             may_have_written = request.writes and failure.may_have_arrived
             raise (outcome_unknown(failure.message) if may_have_written else failure) from None
-        if body is None:
-            cause = f"The answer is larger than the limit of {request.max_bytes:,} bytes."
-            raise outcome_unknown(cause) if request.writes else SpileError("too_large", cause)
         if log.isEnabledFor(logging.DEBUG):
             logged_url = _KEYS_AND_QUERY.sub("", request.target)
             log.debug(
@@ -207,20 +204,6 @@ class HttpTransport:
                 return TransportError(
                     f"The connection to {origin} broke before the answer was complete.", transient=True
                 )
-
-
-async def _read_body(reply: aiohttp.ClientResponse, limit: int) -> bytes | None:
-    """Return the body, or None past the limit, which counts bytes after decompression."""
-    if reply.method != "HEAD" and (reply.content_length or 0) > limit:
-        return None
-    chunks = []
-    size = 0
-    while chunk := await reply.content.readany():
-        size += len(chunk)
-        if size > limit:
-            return None
-        chunks.append(chunk)
-    return b"".join(chunks)
 
 
 async def _note_connected(client: aiohttp.ClientSession, trace: SimpleNamespace, event: object) -> None:

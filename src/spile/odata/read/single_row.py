@@ -121,7 +121,8 @@ def find_attachment(scope: Scope, name: str) -> str:
 
 async def fetch_attachment(session: Session, scope: Scope, key: Key, name: str, max_bytes: int) -> Attachment:
     target = attachment_address(row_address(scope, key), name)
-    response = await session.read(target, headers={"Accept": "*/*, text/html"}, max_bytes=max_bytes)
+    headers = {"Accept": "*/*, text/html"}
+    response = await session.for_files().read(target, headers=headers, max_bytes=max_bytes)
     raise_for_status(response.status, response.headers, response.body, scope.model)
     if response.status == 204:
         raise SpileError("not_found", f"{key_label(scope, key)} has nothing in {name}.", target="attachment")

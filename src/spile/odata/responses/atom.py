@@ -1,13 +1,16 @@
 """A reader for Atom feeds and entries, which gives them the shape of V2 JSON."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 from lxml.etree import _Element
 
+from spile.errors import SpileError
 from spile.odata.model import Model
 from spile.util.xmlio import attributes, local_name, parse_xml
 
+_MAX_ENTRIES = 200_000  # real ones have more tags than an answer may, long before this
 _NON_STRING_PARSERS: dict[str, Callable[[str], Any]] = {
     "Edm.Boolean": lambda text: text in ("true", "1"),
     "Edm.Int16": int,
@@ -18,9 +21,15 @@ _NON_STRING_PARSERS: dict[str, Callable[[str], Any]] = {
 def read_atom(body: bytes, model: Model) -> dict[str, Any]:
     """Return a feed or an entry as the document that the service would have sent in JSON.
 
-    Raises SpileError if the body is not XML, and ValueError if it is not Atom.
+    Raises ValueError if the body is not Atom.
     """
-    return {"d": _read_feed_or_entry(parse_xml(body), model)}
+    try:
+        root = parse_xml(body)
+    except SpileError:
+        raise ValueError from None
+    if next(islice(root.iter("{*}entry"), _MAX_ENTRIES, None), None) is not None:
+        raise SpileError("too_large", f"The answer is larger than the limit of {_MAX_ENTRIES:,} entries.")
+    return {"d": _read_feed_or_entry(root, model)}
 
 
 def _read_feed_or_entry(element: _Element, model: Model) -> dict[str, Any]:

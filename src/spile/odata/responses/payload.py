@@ -40,7 +40,7 @@ def _parse_body(body: bytes, model: Model | None) -> dict[str, Any]:
 
         try:
             return read_atom(body, model)
-        except (SpileError, ValueError):
+        except ValueError:
             raise unreadable_response("it is neither JSON nor Atom") from None
     try:
         document = jsonio.decode(body)

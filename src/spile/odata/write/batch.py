@@ -17,6 +17,7 @@ from spile.odata.responses.errors import error_messages, raise_for_status
 
 ROW_BY_ROW = "Make them one by one, or use bulk_change for many rows under one confirmation and one undo."
 
+_MAX_PARTS, _MAX_LINES = 20_000, 500_000  # of an answer; the parser is slow for each
 _STATUS_LINE = re.compile(rb"\s*HTTP/\d\.\d (\d{3})[^\n]*\n?")
 _HEAD_END = re.compile(rb"(?:^|\n)\r?\n")
 _CONTENT_ID = re.compile(rb'ContentID(?:"\s*:\s*"|>)(\d{1,6})')
@@ -164,6 +165,8 @@ def read_batch_responses(media_type: str, body: bytes) -> list[ODataResponse]:
 
 def read_batch_parts(media_type: str, body: bytes) -> list[list[ODataResponse]]:
     """The same responses, in a list for each read or changeset of the batch."""
+    if body.count(b"\n--") > _MAX_PARTS or max(body.count(b"\n"), body.count(b"\r")) > _MAX_LINES:
+        raise ValueError(f"it has more than {_MAX_PARTS:,} parts or {_MAX_LINES:,} lines")
     try:
         batch = BytesParser().parsebytes(f"Content-Type: {media_type}\r\n\r\n".encode() + body)
         return [list(_responses_of(part)) for part in _inner_parts(batch)]
