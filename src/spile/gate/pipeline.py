@@ -238,7 +238,7 @@ class CallPipeline:
         return OuterCall(self._record.id, request.tool, may_write, writes or self.nested_in_write)
 
     def _log_allowed(self, rule: str, reason: str) -> None:
-        self._context.audit.add(self._record.allowed_entry(rule, reason, self.decision.waived))
+        self._context.audit.hold(self._record.allowed_entry(rule, reason, self.decision.waived))
 
     async def _replay(self, earlier: EarlierWrite) -> Answer:
         self._log_allowed(

@@ -1,14 +1,14 @@
 """The fields and navigations that a read selects: parsing them, `$select` and `$expand`, decoding rows."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from spile.errors import SpileError
 from spile.odata import edm
 from spile.odata.model import EntitySet, Model, Navigation, Operation, Property, StructuredType
-from spile.odata.paths import Path, PathStep, Scope, resolve
+from spile.odata.paths import Path, PathStep, Scope, path_text, resolve
 from spile.odata.responses.payload import RawRow, raw_result, unreadable_response
 from spile.util.text import split_top_level
 
@@ -16,10 +16,13 @@ MAX_EXPAND_DEPTH = 5
 MAX_PATHS = 2000
 # Proxies refuse long request lines. Past this all fields are fetched, and the rest dropped here.
 _MAX_SELECT_LENGTH = 3000
+_MAX_FACTS = 100
+_FEW_EXTRAS = 4
 _WITH_OPTIONS = re.compile(r"([^(]+)\((.*)\)", re.DOTALL)
 _DYNAMIC_NAME = re.compile(r"(?!__)\w+")
 
 Decode = Callable[[Any], Any]
+Fact = TypeVar("Fact")
 
 
 class Selection:
@@ -28,28 +31,39 @@ class Selection:
     The service always sends a complex value whole.
     """
 
-    def __init__(self, scope: Scope, step: PathStep | None = None) -> None:
+    def __init__(self, scope: Scope, step: PathStep | None = None, above: "Selection | None" = None) -> None:
         self.scope = scope
         self.step = step  # that leads here from the level above
         self.members: dict[str, PathStep] = {}
         self.children: dict[str, Selection] = {}
         self.all_fields = False  # every field, also those of derived and open types
         self.has_named_fields = False  # some field of this level was asked for by name
+        self._facts: dict[Hashable, Any] = above._facts if above else {}  # of all levels
+
+    def fact(self, name: Hashable, work_out: Callable[[], Fact]) -> Fact:
+        """Return what follows from this selection alone. It is worked out once, so do not change it."""
+        if (found := self._facts.get((self, name))) is None:
+            if len(self._facts) >= _MAX_FACTS:
+                self._facts.clear()
+            found = self._facts[self, name] = work_out()
+        return found
 
     def add(self, path: Path) -> "Selection":
         """Add a path, and return the last level on it."""
+        self._facts.clear()
         level = self
         for step in path:
             name = step.member.name
             level.members.setdefault(name, step)
             if step.structured:
                 level = level.children.get(name) or level.children.setdefault(
-                    name, Selection(step.inner(), step)
+                    name, Selection(step.inner(), step, level)
                 )
         return level
 
     def add_fields(self, fields: Iterable[Property], derived: Iterable[PathStep] = ()) -> None:
         """Add plain and complex fields, ahead of the navigations that are already selected."""
+        self._facts.clear()
         before, self.members = self.members, {}
         for step in (*(PathStep(self.scope, field) for field in fields), *derived):
             # A complex type may hold itself; its levels are then built as deep as a value goes.
@@ -70,26 +84,30 @@ class Selection:
         return self.scope.model.derived_types(self.scope.type.name)
 
     def with_paths(self, paths: Iterable[Path]) -> "Selection":
-        """Return a copy that also has `paths`, or this selection itself if it has them all."""
+        """Return a selection that also has `paths`, which is this one if it has them all."""
         if not (missing := [path for path in paths if not self.contains(path)]):
             return self
-        wider = self._copy()
-        for path in missing:
-            wider.add(path)
-        return wider
+
+        def widen() -> Selection:
+            wider = self._copy()
+            for path in missing:
+                wider.add(path)
+            return wider
+
+        return self.fact(("with", *map(path_text, missing)), widen)
 
     def contains(self, path: Path) -> bool:
         name = path[0].member.name
         return name in self.members and (len(path) == 1 or self.children[name].contains(path[1:]))
 
-    def _copy(self) -> "Selection":
-        copy = Selection(self.scope, self.step)
+    def _copy(self, above: "Selection | None" = None) -> "Selection":
+        copy = Selection(self.scope, self.step, above)
         copy.members, copy.all_fields, copy.has_named_fields = (
             dict(self.members),
             self.all_fields,
             self.has_named_fields,
         )
-        copy.children = {name: child._copy() for name, child in self.children.items()}
+        copy.children = {name: child._copy(copy) for name, child in self.children.items()}
         return copy
 
     def levels(self) -> Iterator["Selection"]:
@@ -131,6 +149,9 @@ class Selection:
 
     def query_options(self) -> dict[str, str]:
         """Return `$select` and `$expand` for the service's version."""
+        return dict(self.fact("options", self._query_options))
+
+    def _query_options(self) -> dict[str, str]:
         selected, expanded = self._v4_options() if self.scope.model.version == 4 else self._v2_options()
         options = {"$select": ",".join(selected), "$expand": ",".join(expanded)}
         if len(options["$select"]) > _MAX_SELECT_LENGTH and self.scope.type.semantics != "aggregate":
@@ -155,14 +176,8 @@ class Selection:
             return [], expanded
         return (own or ["*"]) + below, expanded
 
-    @cached_property
-    def _decoders(self) -> list[tuple[str, Decode]]:
-        """The decoders of the members whose wire values are not canonical already."""
-        return [
-            (name, decode) for name, step in self.members.items() if (decode := self._decoder(name, step))
-        ]
-
     def _decoder(self, name: str, step: PathStep) -> Decode | None:
+        """The decoder of a member; None if its wire values are canonical already."""
         model, member = self.scope.model, step.member
         decode: Decode | None
         if name in self.children:
@@ -182,17 +197,31 @@ class Selection:
             raise _not_expanded_error()
         return self.decode(raw)
 
-    def decode(self, raw: RawRow) -> dict[str, Any]:
-        """Return a row's selected fields as canonical values. A field that was not sent stays out."""
-        row = {name: raw[name] for name in self.members if name in raw}
-        for name, decode in self._decoders:
-            if (value := row.get(name)) is not None:
-                row[name] = decode(value)
-        if self.all_fields and self.scope.type.open:
-            row |= _decode_untyped(
-                self.scope.model, {name: raw[name] for name in raw if self.is_dynamic(name)}
-            )
-        return row
+    @cached_property
+    def decode(self) -> Callable[[RawRow], dict[str, Any]]:
+        """The function that gives a row's selected fields as canonical values, without those not sent."""
+        names, width = dict.fromkeys(self.members), len(self.members)
+        decoders = [
+            (name, each) for name, step in self.members.items() if (each := self._decoder(name, step))
+        ]
+        is_open = self.all_fields and self.scope.type.open
+
+        def decode(raw: RawRow) -> dict[str, Any]:
+            # Most rows hold all that was selected and little else, and merging is quicker than picking.
+            if len(raw) <= width + _FEW_EXTRAS and len(row := names | raw) == len(raw):
+                while len(row) > width:
+                    row.popitem()
+            else:
+                row = {name: raw[name] for name in names if name in raw}
+            for name, decoder in decoders:
+                if (value := row.get(name)) is not None:
+                    row[name] = decoder(value)
+            if is_open:
+                dynamic = {name: raw[name] for name in raw if self.is_dynamic(name)}
+                row |= _decode_untyped(self.scope.model, dynamic)
+            return row
+
+        return decode
 
     def is_dynamic(self, name: str) -> bool:
         """Whether a row's field is one that only an open type can have."""

@@ -6,11 +6,11 @@ A record is opaque bytes under a digest. Losing one costs only a note in an answ
 import os
 import time
 from contextlib import suppress
-from hashlib import blake2b
 from pathlib import Path
 
 import msgspec
 from cachetools import TTLCache
+from xxhash import xxh3_128_digest
 
 from spile.store.private_files import open_private
 
@@ -35,7 +35,7 @@ class BookmarkFiles:
         if key in self._own:
             return self._own[key]
         try:
-            data = self._path(key).read_bytes()
+            data = Path(self._path(key)).read_bytes()
         except OSError:
             return None
         header = _CHECKSUM_BYTES + _LENGTH_BYTES
@@ -49,15 +49,16 @@ class BookmarkFiles:
         self._own[key] = record
         body = msgspec.msgpack.encode((time.time() + RETENTION_SECONDS, record))
         # Overwritten in place: truncating or renaming makes some file systems wait for the disk.
-        with (
-            suppress(OSError),
-            os.fdopen(open_private(self._path(key), os.O_WRONLY), "wb", buffering=0) as file,
-        ):
-            file.write(_checksum(key, body) + len(body).to_bytes(_LENGTH_BYTES) + body)
+        with suppress(OSError):
+            file = open_private(self._path(key), os.O_WRONLY)
+            try:
+                os.write(file, _checksum(key, body) + len(body).to_bytes(_LENGTH_BYTES) + body)
+            finally:
+                os.close(file)
 
-    def _path(self, key: bytes) -> Path:
-        return self._folder / f"{int.from_bytes(key) % _SLOTS:03x}"
+    def _path(self, key: bytes) -> str:
+        return f"{self._folder}/{int.from_bytes(key) % _SLOTS:03x}"
 
 
 def _checksum(key: bytes, body: bytes) -> bytes:
-    return blake2b(key + body, digest_size=_CHECKSUM_BYTES).digest()
+    return xxh3_128_digest(key + body)

@@ -9,13 +9,13 @@ from spile.errors import SetupError
 _KEY_BYTES = 32
 
 
-def open_private(path: Path, flags: int) -> int:
+def open_private(path: Path | str, flags: int) -> int:
     """Open a file, creating it and its folders for their owner alone, and return its descriptor."""
     flags |= os.O_CREAT | getattr(os, "O_BINARY", 0)
     try:
         return os.open(path, flags, 0o600)
     except FileNotFoundError:
-        for folder in reversed(path.parents):
+        for folder in reversed(Path(path).parents):
             if not folder.is_dir():
                 folder.mkdir(0o700, exist_ok=True)
         return os.open(path, flags, 0o600)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from spile.odata.read.continuation import ListWindow, continue_list, row_mark
+from spile.odata.read.continuation import ListWindow, continue_list, row_marks
 from tests.support.demo import running_demo
 from tests.support.harness import Agent, agent_for
 from tests.support.intercepting_proxy import intercepting_proxy
@@ -121,7 +121,7 @@ async def test_every_row_that_stays_in_its_place_is_shown_once(seed):
     async def read(start, size):
         keys = sorted(ranks, key=lambda key: (ranks[key], key))
         rows = keys[start : start + size]
-        marks = [row_mark(b"", [key], [ranks[key]]) for key in rows]
+        marks = row_marks(0, rows, map(ranks.get, rows))
         return ListWindow(start, rows, marks, len(keys) if counted else None, start + size < len(keys))
 
     shown, bookmark = [], None
@@ -150,7 +150,7 @@ async def test_a_row_that_enters_before_the_page_is_named_and_a_lost_place_is_ad
 
     async def read(start, size):
         rows = keys[start : start + size]
-        return ListWindow(start, rows, [row_mark(b"", [key], []) for key in rows], len(keys), True)
+        return ListWindow(start, rows, row_marks(0, rows, None), len(keys), True)
 
     from_start, from_middle = [(await continue_list(read, skip, 5, None)).bookmark(5) for skip in (0, 10)]
     keys.insert(0, 1)

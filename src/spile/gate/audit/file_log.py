@@ -40,39 +40,58 @@ class FileAuditLog(AuditLog):
         self._rotate_bytes = rotate_bytes
         self._writer: tuple[HashChain, int] | None = None
         self._last: tuple[bytes, ChainHead] | None = None  # spares checking a head that we wrote ourselves
+        self._held: list[bytes] = []
         self._lost = 0
         self._unflushed = False
         self._flushing: asyncio.Task[None] | None = None
 
     def add(self, entry: bytes) -> None:
-        try:
-            self._append(entry)
-        except (OSError, SpileError) as error:
-            self._note_loss(error)
+        self._held.append(entry)
+        self._append_if_possible()
+
+    def hold(self, entry: bytes) -> None:
+        self._held.append(entry)
+        self._start_flushing()
 
     async def persist(self) -> None:
+        self._append_if_possible()
+        self._start_flushing()
+
+    def _start_flushing(self) -> None:
         if self._flushing is None or self._flushing.done():
             self._flushing = asyncio.create_task(self._flush_soon())
 
     async def _flush_soon(self) -> None:
         with suppress(OSError):
-            while self._unflushed:
+            while self._unflushed or self._held:
                 await asyncio.sleep(_FLUSH_SECONDS)
+                self._append_if_possible()
                 await self._flush(with_head=True)
 
     async def commit(self, entry: bytes) -> None:
+        self._held.append(entry)
         try:
-            self._append(entry)
+            self._append()
             await self._flush(with_head=False)
         except OSError as error:
-            self._note_loss(error)
             message = f"The audit log cannot be written ({error.strerror}), so nothing was changed."
             raise SpileError("backend_error", message) from None
 
-    def _note_loss(self, error: Exception) -> None:
-        if not self._lost:
-            log.error("The audit log cannot be written, and writes are refused until it can: %s", error)
-        self._lost += 1
+    def _append_if_possible(self) -> None:
+        if self._held:
+            with suppress(OSError, SpileError):
+                self._append()
+
+    def _append(self) -> None:
+        """Append the entries in hand. If that fails, they are counted as lost."""
+        entries, self._held = self._held, []
+        try:
+            self._append_lines(entries)
+        except (OSError, SpileError) as error:
+            if not self._lost:
+                log.error("The audit log cannot be written, and writes are refused until it can: %s", error)
+            self._lost += len(entries)
+            raise
 
     async def _flush(self, *, with_head: bool) -> None:
         """Put the lines on the disk, and say so in the head: from then on no power cut excuses their loss."""
@@ -96,8 +115,8 @@ class FileAuditLog(AuditLog):
         finally:
             unlock_descriptor(head_file)
 
-    def _append(self, entry: bytes) -> None:
-        """Append one line. The file is opened each time, as another process may have rotated it."""
+    def _append_lines(self, entries: list[bytes]) -> None:
+        """The file is opened each time, as another process may have rotated it."""
         with self._locked_head() as (chain, head_file, head):
             if head.size >= self._rotate_bytes:
                 head = self._rotate(chain, head_file, head)
@@ -106,17 +125,24 @@ class FileAuditLog(AuditLog):
                 if os.lseek(file, 0, os.SEEK_END) != head.size or head.may_run_ahead_of(head.flushed):
                     head = self._recover(chain, head_file, file, head)
                 if self._lost:
-                    head = self._write(chain, head_file, file, gap_entry(self._lost), head)
+                    head = self._write(chain, head_file, file, [gap_entry(self._lost)], head)
                     self._lost = 0
-                self._write(chain, head_file, file, entry, head)
+                self._write(chain, head_file, file, entries, head)
             finally:
                 os.close(file)
         self._unflushed = True
 
-    def _write(self, chain: HashChain, head_file: int, file: int, entry: bytes, head: ChainHead) -> ChainHead:
-        line, head = chain.next_line(entry, head)
-        while line:  # a full disk first takes a part, and only then fails
-            line = line[os.write(file, line) :]
+    def _write(
+        self, chain: HashChain, head_file: int, file: int, entries: list[bytes], head: ChainHead
+    ) -> ChainHead:
+        if not head.seq and len(entries) > 1:  # a blank head may lag behind by one line only
+            head, entries = self._write(chain, head_file, file, entries[:1], head), entries[1:]
+        lines = b""
+        for entry in entries:
+            line, head = chain.next_line(entry, head)
+            lines += line
+        while lines:  # a full disk first takes a part, and only then fails
+            lines = lines[os.write(file, lines) :]
         return self._write_head(chain, head_file, head)
 
     def _read_head(self, chain: HashChain, head_file: int) -> ChainHead:
@@ -162,7 +188,7 @@ class FileAuditLog(AuditLog):
         head = self._write_head(chain, head_file, head._replace(size=size))
         if notes:
             return self._write(
-                chain, head_file, file, encode_entry("repair", {"reason": " ".join(notes)}), head
+                chain, head_file, file, [encode_entry("repair", {"reason": " ".join(notes)})], head
             )
         return head
 
@@ -202,6 +228,7 @@ class FileAuditLog(AuditLog):
     async def aclose(self) -> None:
         if self._flushing:
             self._flushing.cancel()
+        self._append_if_possible()
         if self._unflushed:
             with suppress(OSError):
                 await self._flush(with_head=True)

@@ -40,6 +40,10 @@ class AuditLog:
     def add(self, entry: bytes) -> None:
         """Append if that can be done; a log that fails does not stop reads."""
 
+    def hold(self, entry: bytes) -> None:
+        """Append together with the next entry, or within a second if none follows."""
+        self.add(entry)
+
     async def persist(self) -> None:
         """Wait until what was added would survive the end of this process."""
 

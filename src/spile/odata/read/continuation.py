@@ -5,12 +5,15 @@ the rows shown are looked for around their old place. This needs no filter on th
 """
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from hashlib import blake2b
+from itertools import repeat
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from spile.util import jsonio
 
 Item = TypeVar("Item")
 
@@ -19,17 +22,21 @@ _MAX_SHIFT = 2000  # rows, by the change in the count
 _MARGIN = 100  # rows, for changes that leave the count as it was
 
 
-# A digest of a row's key, empty if it has none, and one that shows a change of its place in the order.
+# A digest of a row's key, 0 if it has none, and one that shows a change of its place in the order.
 # A plain tuple, as every row of every page gets one.
-RowMark = tuple[bytes, bytes]
+RowMark = tuple[int, int]
 
 
-def row_mark(salt: bytes, key: Any, sort_values: Any) -> RowMark:
-    """A row's mark. With no `key`, `sort_values` should be the whole row."""
-    identity = blake2b(salt + repr(key).encode(), digest_size=8).digest() if key else b""
-    if key and not sort_values:
-        return identity, b""
-    return identity, blake2b(salt + repr(sort_values).encode(), digest_size=8).digest()
+def row_marks(seed: int, keys: Iterable[Any] | None, places: Iterable[Any] | None) -> list[RowMark]:
+    """The marks of rows, from their keys and their sort values. With no keys, `places` are the whole rows."""
+
+    def digests(values: Iterable[Any] | None) -> Iterable[int]:
+        return (
+            repeat(0) if values is None else map(xxh3_64_intdigest, map(jsonio.encode, values), repeat(seed))
+        )
+
+    assert keys is not None or places is not None
+    return list(zip(digests(keys), digests(places), strict=False))
 
 
 class Bookmark(Struct, array_like=True):
@@ -40,7 +47,7 @@ class Bookmark(Struct, array_like=True):
     marks: list[RowMark]  # of the latest rows shown, in their order
     unmarked: int  # how many of the rows before `position` have no mark
 
-    def identities(self) -> set[bytes]:
+    def identities(self) -> set[int]:
         """The digests of the keys of the marked rows."""
         return {identity for identity, _ in self.marks if identity}
 

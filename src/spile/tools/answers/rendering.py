@@ -1,7 +1,9 @@
 """The rendering of a result set for its client: folded into dense JSON and fitted to the size limit."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 from spile.core.plan import Answer, Plan, SetTouch, ToolClient, with_notes
@@ -167,7 +169,7 @@ def _fold(declared: Sequence[Column], rows: list[Row]) -> Json:
     names = [each.name for each in columns]
     headers = [each.name if each.columns is None else _header(each) for each in columns]
     if headers == names:
-        cells = [[*map(row.get, names)] for row in rows]
+        cells = _plain_cells(names, rows)
     else:
         cells = [list(map(_cell, headers, map(row.get, names))) for row in rows]
     folded: Json = {"columns": headers, "rows": cells}
@@ -176,6 +178,13 @@ def _fold(declared: Sequence[Column], rows: list[Row]) -> Json:
     if blank:
         folded["blankInTheseRows"] = blank
     return folded
+
+
+def _plain_cells(names: list[str], rows: list[Row]) -> list[list[Any]]:
+    if len(names) > 1:  # with one name, `itemgetter` gives no tuple
+        with suppress(KeyError):  # rows of an open type can lack a column
+            return list(map(list, map(itemgetter(*names), rows)))
+    return [[*map(row.get, names)] for row in rows]
 
 
 def _constant_columns(columns: Sequence[Column], rows: list[Row]) -> tuple[list[str], Row]:

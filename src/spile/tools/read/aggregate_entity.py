@@ -88,7 +88,8 @@ async def plan(call: ToolCall, arguments: Arguments) -> Plan:
 
         async def read(start: int, size: int) -> ListWindow[list[Any]]:
             rows, width = groups[start : start + size], len(aggregation.groups)
-            marks = [pager.mark(row[:width], [row[index] for index, _ in aggregation.order]) for row in rows]
+            places = ([row[index] for index, _ in aggregation.order] for row in rows)
+            marks = pager.marks((row[:width] for row in rows), places)
             return ListWindow(
                 start, rows, marks, None if is_partial else len(groups), len(groups) > start + size
             )

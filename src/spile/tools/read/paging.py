@@ -1,5 +1,6 @@
 """The paging of one caller's list across calls: `skip` finds the bookmark that the page before left."""
 
+from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Any
 
@@ -13,7 +14,7 @@ from spile.odata.read.continuation import (
     ReadWindow,
     RowMark,
     continue_list,
-    row_mark,
+    row_marks,
 )
 from spile.odata.read.long_filters import read_rows
 from spile.odata.read.ordering import Row, value_at
@@ -44,8 +45,8 @@ class Pager:
         named = repr((call.caller.id, target.service.name, source.address, listed))
         self.list_id = blake2b(named.encode(), digest_size=16).digest()
 
-    def mark(self, key: Any, sort_values: Any) -> RowMark:
-        return row_mark(self.list_id, key, sort_values)
+    def marks(self, keys: Iterable[Any] | None, places: Iterable[Any] | None) -> list[RowMark]:
+        return row_marks(int.from_bytes(self.list_id[:8]), keys, places)
 
     async def page(self, read: ReadWindow[Item], top: int, *, is_kept: bool = False) -> ContinuedPage[Item]:
         """The page that the call's `skip` stands for. The rows of a list that `is_kept` cannot shift."""
@@ -64,16 +65,18 @@ class Pager:
         ]
         selection = query.selection.with_paths([*query.source.scope.paths_of(identity), *sorted_by])
 
-        def mark(raw: RawRow, row: Row) -> RowMark:
-            if not (key := [raw[name] for name in identity if name in raw]):
-                return row_mark(self.list_id, None, row)
-            return row_mark(self.list_id, key, sorted_by and [value_at(row, path) for path in sorted_by])
+        def marks(raws: list[RawRow], rows: list[Row]) -> list[RowMark]:
+            keys = [[raw.get(name) for raw in raws] for name in identity]
+            if not any(value is not None for column in keys for value in column):
+                return self.marks(None, rows)
+            places = [[value_at(row, path) for row in rows] for path in sorted_by]
+            return self.marks(zip(*keys, strict=True), zip(*places, strict=True) if places else None)
 
         async def read(start: int, size: int) -> ListWindow[tuple[RawRow, Row]]:
             window = PageQuery(query.source, selection, query.sorts, start, size)
             found = await read_rows(window, self._call.client.progress)
             pairs = list(zip(found.raws, found.rows, strict=True))
-            return ListWindow(start, pairs, [*map(mark, found.raws, found.rows)], found.count, found.more)
+            return ListWindow(start, pairs, marks(found.raws, found.rows), found.count, found.more)
 
         return await self.page(read, query.top)
 
@@ -85,4 +88,4 @@ class Pager:
 
     def _key(self, skip: int) -> bytes:
         # The prefix is the format of the record.
-        return blake2b(b"1:%d:" % skip + self.list_id, digest_size=16).digest()
+        return blake2b(b"2:%d:" % skip + self.list_id, digest_size=16).digest()
