@@ -1,6 +1,6 @@
 """The plan of a call and its answer. Tools build plans; only the gate runs them."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -150,6 +150,9 @@ class Plan:
     entity_set_by_target: Mapping[str, str] = field(default_factory=dict)
     # Names for the audit log, never business values. Nothing is decided by them.
     audit_details: Mapping[str, Any] = field(default_factory=dict)
+    # Gives the operation on each row that it writes, such as `update Orders(7)`, also where `changes` only
+    # counts rows. The audit log asks again after the run, for the keys that the service has assigned.
+    audit_rows: Callable[[], Iterable[str]] = field(default=lambda: ())
     # The gate calls this if no person was asked since planning, so that what was read may still be fresh.
     on_no_approval_wait: Callable[[], None] = field(default=lambda: None)
     # What has to happen first. The call can be approved meanwhile, and keeps its approval until it runs.

@@ -80,7 +80,12 @@ class Gate:
         return self._context.policy_engine().check_job(caller, touches)
 
     async def finish_job(
-        self, change_id: str, caller: Caller, counts: Mapping[str, int], unwritten: int
+        self,
+        change_id: str,
+        caller: Caller,
+        counts: Mapping[str, int],
+        unwritten: int,
+        audit_details: Mapping[str, Any],
     ) -> None:
         """Log and journal the end of a job, and refund the rows that were charged and not written."""
         context, entry = self._context, await self.journal.get(change_id, caller)
@@ -89,7 +94,9 @@ class Gate:
         succeeded = not counts.get("failed") and not counts.get("pending")
         await self.journal.finish(entry.id, "done" if succeeded else "incomplete")
         facts = {"user": caller.name, "tool": entry.tool, "changeId": entry.id, "success": succeeded}
-        context.audit.add(encode_entry("job", {**facts, **counts, "systems": entry.systems}))
+        facts |= {"subject": caller.subject} if caller.subject else {}
+        where = {"systems": entry.systems, "params": {"resolved": audit_details}}
+        context.audit.add(encode_entry("job", {**facts, **counts, **where}))
         await context.audit.persist()
         limits = CallLimits(context.rate_limiter, self.policy.limits, caller.id)
         await limits.refund_writes(unwritten, entry.time.timestamp())

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -48,6 +48,7 @@ class CallRecord:
         self._system_labels = system_labels
         self._started = time.perf_counter()
         self._effective = ""
+        self._logged_changes: Collection[str] = ()
         tool = mask_unless_name(request.tool) if request.base_tool in ("", request.tool) else request.tool
         self._common_fields = {"call": self.id, "user": request.caller.name, "tool": tool}
         self._context: dict[str, str] = {"parent": outer.call_id} if outer else {}
@@ -89,6 +90,9 @@ class CallRecord:
             fields["rows"] = rows
         if self.change_id:
             fields["changeId"] = self.change_id
+            rows_written = dict.fromkeys(self.plan.audit_rows() if self.plan else ())
+            if rows_written.keys() - self._logged_changes:
+                fields["params"] = {"resolved": {"changes": list(rows_written)}}
         fields["durationMs"] = round((time.perf_counter() - self._started) * 1000)
         return encode_entry("result", fields)
 
@@ -162,5 +166,9 @@ class CallRecord:
         if self.touches:
             resolved["touches"] = list(self.touches)
         if plan and plan.changes:
-            resolved["changes"] = [f"{change.op} {change.target}" for change in plan.changes]
+            changes = [f"{change.op} {change.target}" for change in plan.changes]
+            if self.change_id:
+                shown = set(changes)
+                changes += [each for each in dict.fromkeys(plan.audit_rows()) if each not in shown]
+            resolved["changes"] = self._logged_changes = changes
         return resolved

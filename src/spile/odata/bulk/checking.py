@@ -262,6 +262,7 @@ class TableChecker:
         if attempt and listed.outcome == "pending":
             listed.locks = sorted({*attempt.step.lock_names(), *self._further_locks(attempt)})
             listed.version, listed.weight = attempt.version(), count_changed_rows(attempt.step)
+            listed.audit_rows = attempt.step.audit_rows()
             summary.add(attempt)
 
     def _check_given_once(self, item: _Item) -> None:

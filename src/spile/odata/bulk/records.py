@@ -35,6 +35,7 @@ class ListedRow(Struct, omit_defaults=True):
     outcome: RowOutcome = "pending"
     message: str = ""
     weight: int = 1  # the rows that it changes, children included
+    audit_rows: list[str] = []  # `WriteStep.audit_rows`, as planned
     reverses: int = -1  # in an undo, the index of the row in the list that is undone
 
 
@@ -79,6 +80,7 @@ class RowState(Struct, omit_defaults=True):
     label: str = ""  # of a new row, whose key the service may have chosen
     rank: str = ""  # `key_rank` of a new row
     undo: ListedRow | None = None
+    audit_rows: list[str] = []  # those that its `ListedRow` lacks, such as new rows with their keys
     # While it is `sending`:
     time: float = 0
     reads: dict[str, RecordedRead] = {}

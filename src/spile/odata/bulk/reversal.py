@@ -77,7 +77,7 @@ async def check_reversal(
     changed = []
     async for row, attempt in planned_rows(context, batcher, listed):
         if attempt:
-            row.weight = count_changed_rows(attempt.step)
+            row.weight, row.audit_rows = count_changed_rows(attempt.step), attempt.step.audit_rows()
             summary.add(attempt)
         else:
             changed.append(row)

@@ -167,6 +167,7 @@ class JobRunner:
         row, step, target = self._listed.rows[index], attempt.step, attempt.target
         new = attempt.row_after() if target and target.op == "create" else None
         label = self._context.label(new.scope, new.key) if new else ""
+        planned = set(row.audit_rows)
         return RowState(
             index,
             "incomplete" if step.shortfall else "changed",
@@ -174,6 +175,7 @@ class JobRunner:
             label,
             key_rank(new) if new else "",
             attempt.undo_row(row, index, label or row.label),
+            [each for each in step.audit_rows() if each not in planned],
         )
 
     async def _note_written(self, attempts: Sequence[RowAttempt], started: float) -> None:

@@ -21,6 +21,7 @@ from spile.odata.write.reporting import requested_touches
 from spile.odata.write.row_locks import tree_lock_names
 from spile.odata.write.rows import BackendRow, differing_fields, filled_fields
 from spile.odata.write.serializer import operation_request
+from spile.util.jsonio import as_list
 
 
 async def plan_action(context: WriteContext, action: ActionCall) -> "ActionStep":
@@ -78,6 +79,26 @@ class ActionStep(WriteStep):
             Change(
                 "action", self.context.service_name, f"{target}/{action.operation.name}".lstrip("/"), fields
             )
+        ]
+
+    def audit_rows(self) -> list[str]:
+        """The action, and the rows that it returned: it may have created or changed them."""
+        context, response = self.context, self._request.response
+        scope, result = result_scope(context, self.action), None
+        if scope and response:
+            with suppress(SpileError):
+                result = decode_result(context.model, self.action.operation, response.body)
+                result = key_in_headers(scope, response) if result is None else result
+        keys = (
+            {name: row[name] for name in scope.type.keys if row.get(name) is not None}
+            for row in as_list(result)
+            if scope and isinstance(row, dict)
+        )
+        own = context.label(self.row.scope, self.row.key) if self.row else ""
+        labels = (context.label(scope, key) for key in keys if scope and key)
+        return [
+            f"action {self.describe(False)[0].target}",
+            *(f"return {each}" for each in labels if each != own),
         ]
 
     def why_not_undoable(self) -> str:

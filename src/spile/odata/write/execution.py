@@ -44,6 +44,10 @@ class WriteStep(ABC):
         """The changes as the caller's preview, or else an approver, sees them."""
 
     @abstractmethod
+    def audit_rows(self) -> list[str]:
+        """The operation on each row, for `Plan.audit_rows`. After `finish`, new rows have their keys."""
+
+    @abstractmethod
     def why_not_undoable(self) -> str:
         """The reason that it cannot be undone, or an empty string."""
 
@@ -156,6 +160,11 @@ class StepExecutor:
         if shortfall and (self._context.is_undo or not any(step.took_effect for step in steps)):
             message = f"The service reported success, but a read shows otherwise. {shortfall}"
             raise await self._explain(SpileError("outcome_unknown", message), None)
+
+    def audit_rows(self) -> list[str]:
+        with _logging_failure():
+            return [row for step in self._steps.values() for row in step.audit_rows()]
+        return []
 
     def _result(self, number: int) -> dict[str, Any]:
         with _logging_failure():

@@ -127,6 +127,7 @@ class WritePlanner:
             no_undo=" ".join(filter(None, map(no_undo_note, steps))),
             entity_set_by_target=_entity_set_by_target(context, steps, generated_keys),
             audit_details={"service": context.service_name},
+            audit_rows=executor.audit_rows,
             on_no_approval_wait=executor.note_no_approval_wait,
         )
         if self.preview:

@@ -1,5 +1,6 @@
 """Descriptions of a write: touches for the policy, changes for a preview, and results for the caller."""
 
+import dataclasses
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
@@ -108,6 +109,40 @@ def _descendants(context: WriteContext, edit: RowEdit, target: str) -> Iterator[
         for child in children:
             yield child, (label := _child_label(context, edit, target, child))
             yield from _descendants(context, child, label)
+
+
+def name_edited_rows(
+    context: WriteContext, edit: RowEdit, after: BackendRow | None, target: str = ""
+) -> Iterator[str]:
+    """The operation and label of the root and of each row that changes below it.
+
+    `after` is the row as read back, which tells the keys that the service has assigned.
+    """
+    edit = _with_stored_key(context, edit, after)
+    if edit.changes_own_row or not target:
+        yield f"{edit.op} {(target := target or context.label(edit.scope, edit.key))}"
+    for name, children in edit.children.items():
+        stored = after.nested.get(name, ()) if after else ()
+        new_rows = [
+            row
+            for row in stored
+            if not (edit.before and edit.before.child(name, row_identity(row.scope, row.key)))
+        ]
+        if new_rows and any(each.op == "create" for each in children):
+            children = [*(each for each in children if each.op != "create"), *map(_creation_of, new_rows)]
+        for child in (_with_stored_key(context, each, None) for each in children):
+            row = after and after.child(name, row_identity(child.scope, child.key))
+            yield from name_edited_rows(context, child, row, _child_label(context, edit, target, child))
+
+
+def _with_stored_key(context: WriteContext, edit: RowEdit, after: BackendRow | None) -> RowEdit:
+    row = (after or returned_row(context, edit)) if edit.op == "create" else None
+    return dataclasses.replace(edit, key=edit.key | row.key) if row else edit
+
+
+def _creation_of(row: BackendRow) -> RowEdit:
+    children = {name: list(map(_creation_of, rows)) for name, rows in row.nested.items()}
+    return RowEdit("create", row.scope, row.key, children=children)
 
 
 def _cascaded_deletes(context: WriteContext, edit: RowEdit, target: str) -> Iterator[Change]:

@@ -33,6 +33,7 @@ from spile.odata.write.reporting import (
     describe_result,
     edit_touches,
     locate_row,
+    name_edited_rows,
     returned_row,
 )
 from spile.odata.write.row_locks import lock_names, tree_lock_names
@@ -111,6 +112,9 @@ class RowStep(WriteStep):
         else:
             note = "" if self.why_not_undoable() else unrestorable_note(context, edit)
         return [replace(changes[0], note=f"{changes[0].note} {note}".strip()), *changes[1:]]
+
+    def audit_rows(self) -> list[str]:
+        return list(name_edited_rows(self.context, self.edit, self.after or self._returned))
 
     def planned_state(self) -> list[str]:
         state = self.context.visible_state(self.edit.before.walk() if self.edit.before else ())

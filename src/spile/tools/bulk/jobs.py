@@ -134,6 +134,7 @@ def list_plan(call: ToolCall, context: WriteContext, listed: ChangeList, key: st
         no_undo=listed.no_undo,
         undoes=listed.undoes,
         audit_details={"service": listed.service, "rows": len(pending)},
+        audit_rows=lambda: (each for row in pending for each in row.audit_rows),
         job=terms,
     )
     return plan
@@ -279,15 +280,20 @@ class JobRun:
 
 async def close_job(call: ToolCall, job: JobLog) -> None:
     """Tell the gate that no more rows of a job will be written."""
-    charged = (
-        (row, state)
+    unwritten = [
+        row
         for row, state in zip(job.listed.rows, job.states, strict=True)
-        if row.outcome == "pending"
+        if row.outcome == "pending" and state.outcome in ("pending", "conflict", "failed")
+    ]
+    # The job's decision line names the rows as they were planned, so only the differences are logged.
+    audit_details = {
+        "service": job.listed.service,
+        "changes": [each for state in job.states for each in state.audit_rows],
+        "unwritten": [each for row in unwritten for each in row.audit_rows],
+    }
+    await call.workspace.gate.finish_job(
+        job.change_id, call.caller, job_counts(job), sum(row.weight for row in unwritten), audit_details
     )
-    unwritten = sum(
-        row.weight for row, state in charged if state.outcome in ("pending", "conflict", "failed")
-    )
-    await call.workspace.gate.finish_job(job.change_id, call.caller, job_counts(job), unwritten)
 
 
 async def reversed_rows(call: ToolCall, job: StoredJob, outcomes: tuple[RowOutcome, ...]) -> set[int]:
