@@ -307,3 +307,30 @@ def test_a_line_is_json_and_no_changed_byte_goes_unnoticed(text, data):
     changed = bytearray(line)
     changed[data.draw(st.integers(0, len(line) - 1))] ^= data.draw(st.integers(1, 255))
     assert chain.read_link(bytes(changed)) is None
+
+
+async def test_a_held_entry_is_written_with_the_next_in_its_order(tmp_path):
+    log = log_in(tmp_path)
+    for number in range(3):
+        log.hold(encode_entry("decision", {"call": number}))
+        log.add(encode_entry("result", {"call": number}))
+    written = [jsonio.decode(line) for line in (tmp_path / "audit.jsonl").read_bytes().splitlines()]
+    assert [(each["type"], each["call"]) for each in written] == [
+        (kind, number) for number in range(3) for kind in ("decision", "result")
+    ]
+    await log.aclose()
+    assert not verify_chain(log).problem
+
+
+@pytest.mark.parametrize("ending", ["close", "wait"])
+async def test_a_held_entry_is_written_although_none_follows(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr(file_module, "_FLUSH_SECONDS", 0.001 if ending == "wait" else 60)
+    log = log_in(tmp_path)
+    log.hold(encode_entry("decision", {}))
+    if ending == "close":
+        await log.aclose()
+    async with asyncio.timeout(30):
+        while not (tmp_path / "audit.jsonl").exists():
+            await asyncio.sleep(0.005)
+    assert len((tmp_path / "audit.jsonl").read_bytes().splitlines()) == 1
+    await log.aclose()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -156,8 +157,9 @@ def _is_draft_default(scope: Scope, name: str, value: Any) -> bool:
 
 def query_string(options: Mapping[str, str]) -> str:
     """Encode query options. A space is `%20` and a plus `%2B`, as services do not read form encoding."""
-    pairs = [
-        f"{quote(name, safe='$@')}={quote(value, safe=_UNESCAPED_IN_QUERY)}"
-        for name, value in options.items()
-    ]
-    return f"?{'&'.join(pairs)}" if pairs else ""
+    return f"?{'&'.join(map(_query_option, options, options.values()))}" if options else ""
+
+
+@lru_cache(maxsize=256)  # most options of a request are those of the one before
+def _query_option(name: str, value: str) -> str:
+    return f"{quote(name, safe='$@')}={quote(value, safe=_UNESCAPED_IN_QUERY)}"

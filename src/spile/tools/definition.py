@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
 from typing import Any, Protocol
 
@@ -108,8 +109,10 @@ class ToolRegistry:
 def lazy_planner(module: str, name: str = "plan") -> Callable[[ToolCall, Arguments], Awaitable[Plan]]:
     """Return a planner that imports its module on the first call, so that listing the tools stays quick."""
 
+    load = cache(import_module)
+
     def plan(call: ToolCall, arguments: Arguments) -> Awaitable[Plan]:
-        planned: Awaitable[Plan] = getattr(import_module(module), name)(call, arguments)
+        planned: Awaitable[Plan] = getattr(load(module), name)(call, arguments)
         return planned
 
     return plan

@@ -9,7 +9,7 @@ from spile.odata.model import Navigation
 from spile.odata.paths import Path, PathStep, path_text
 from spile.odata.responses.errors import BackendError
 from spile.odata.selection import Selection
-from spile.odata.units import units_of
+from spile.odata.units import Units, units_of
 
 Found = TypeVar("Found")
 
@@ -45,8 +45,7 @@ def with_units(selection: Selection, may_read: Callable[[list[PathStep]], bool])
     distant: list[Path] = []
     notes: list[str] = []
     unreadable: list[str] = []
-    for path in _fields(selection):
-        units = units_of(path)
+    for path, units in selection.fact("amounts", lambda: _amounts(selection)):
         missing = [unit for unit in units.paths if not selection.contains(unit)]
         allowed = [unit for unit in missing if may_read(list(unit))]
         for unit in allowed:
@@ -62,6 +61,10 @@ def with_units(selection: Selection, may_read: Callable[[list[PathStep]], bool])
         notes.append(f"The currency or unit of {', '.join(unreadable)} is withheld and may differ by row.")
     widened = selection.with_paths(near)
     return SelectionWithUnits(widened.with_paths(distant), widened, distant, notes)
+
+
+def _amounts(selection: Selection) -> list[tuple[Path, Units]]:
+    return [(path, units) for path in _fields(selection) if any(units := units_of(path))]
 
 
 def _fields(level: Selection, above: Path = ()) -> Iterator[Path]:
