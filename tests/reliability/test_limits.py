@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from spile.odata.responses.errors import error_messages
 from spile.odata.write.batch import read_batch_parts
 from spile.util import jsonio
 from tests.support.command import run
@@ -53,7 +54,7 @@ def test_a_huge_metadata_file(tmp_path):
     ("start", "unit", "times", "end"),
     [
         (b'{"d":{"results":[', b"{},", 30_000_000, b"{}]}}"),
-        (b'{"d":{"results":[{"Items":{"results":[', b"{},", 30_000_000, b"{}]}}]}}"),
+        (b'{"d":{"results":[{"Items":{"results":[', b"{},", 1_900_000, b"{}]}}]}}"),
         (b"<feed>", b"<entry/>", 1_900_000, b"</feed>"),
     ],
     ids=["rows", "expanded", "atom"],
@@ -66,6 +67,12 @@ def test_an_answer_that_is_huge_only_once_it_is_read(start, unit, times, end):
     with running_demo(orders=1) as demo, intercepting_proxy(demo.sales_url, swell) as proxy:
         error = failed("query_entity", ORDERS, "--url", proxy.url)
     assert (error["code"], "larger than the limit" in error["message"]) == ("too_large", True)
+
+
+def test_an_error_of_countless_details():
+    body = b'{"error":{"message":"No.","details":[' + b'{"message":"a"},' * 100_000 + b"{}]}}"
+    [message], *_ = error_messages({}, body, None)
+    assert "larger than the limit" in message
 
 
 @pytest.mark.parametrize("unit", [b"--b\r\n\r\n", b"\r" * 30])

@@ -26,6 +26,7 @@ _ERROR_CODES: dict[int, ErrorCode] = {
     429: "rate_limited",
     501: "unsupported",
 }
+_MAX_ERROR_BYTES = 1_000_000
 _SEVERITIES = {"1": "success", "2": "info", "3": "warning", "4": "error"}
 _MAX_MESSAGE_LENGTH = 2000
 _MAX_MESSAGES = 100
@@ -90,6 +91,10 @@ def body_messages(container: Any, model: Model | None) -> list[str]:
 
 
 def _parse_error_body(body: bytes, media_type: str) -> Any:
+    if len(body) > _MAX_ERROR_BYTES:
+        return {
+            "message": f"Its text is left out, as it is larger than the limit of {_MAX_ERROR_BYTES:,} bytes."
+        }
     body = body.removeprefix(BOM_UTF8).strip()
     try:
         if body.startswith(b"<"):

@@ -11,6 +11,7 @@ from spile.util import jsonio
 
 RawRow = dict[str, Any]
 
+_MAX_INNER_ROWS = 200_000  # each is decoded and rendered, however few of them the answer shows
 _NEXT_LINK = ("@odata.nextLink", "__next", "odata.nextLink", "@nextLink")
 _ETAG = ("@odata.etag", "odata.etag", "@etag")
 _ACCEPT = {
@@ -53,6 +54,22 @@ def _parse_body(body: bytes, model: Model | None) -> dict[str, Any]:
     return document
 
 
+def _check_inner_rows(body: bytes, rows: list[RawRow]) -> None:
+    """Raise if the lists within these rows, such as expanded ones, hold too many rows."""
+    if len(body) < 2 * _MAX_INNER_ROWS or body.count(b"{") < _MAX_INNER_ROWS:
+        return
+    count, level = 0, rows
+    while level:
+        values = [value for row in level for value in row.values() if value.__class__ in (dict, list)]
+        listed = [
+            row for value in values if value.__class__ is list for row in value if row.__class__ is dict
+        ]
+        if (count := count + len(listed)) > _MAX_INNER_ROWS:
+            message = f"The answer is larger than the limit of {_MAX_INNER_ROWS:,} rows in inner lists."
+            raise SpileError("too_large", f"{message} Expand less, or ask for fewer rows.")
+        level = listed + [value for value in values if value.__class__ is dict]
+
+
 def unreadable_response(reason: str) -> SpileError:
     """Return the error for a response that is not OData."""
     return SpileError("backend_error", f"The service's answer cannot be read as OData: {reason}.")
@@ -73,6 +90,7 @@ def read_page(body: bytes, model: Model | None = None) -> ResponsePage:
     rows = _first(container, "value", "results") if isinstance(container, dict) else None
     if not isinstance(rows, list) or any(row.__class__ is not dict for row in rows):
         raise unreadable_response("it holds no list of rows")
+    _check_inner_rows(body, rows)
     count = str(_first(container, "@odata.count", "__count", "odata.count", "@count"))
     if "__delta" in container:
         rows = [row for row in rows if "$deletedEntity" not in str(row.get("@odata.context"))]
@@ -91,6 +109,7 @@ def read_row(body: bytes, model: Model, row_type: StructuredType) -> RawRow | No
     if not body.strip():
         return None
     row = _parse_body(body, model)
+    _check_inner_rows(body, [row])
     fields = {*row_type.properties, *row_type.navigations, *row_type.withheld}
     for wrapper in ("d", "results", "value"):
         if _data_names(row) == [wrapper] and wrapper not in fields:
@@ -131,6 +150,7 @@ def raw_result(model: Model, operation: Operation, body: bytes) -> tuple[Any, st
     if returns is None or not body.strip():
         return None, None
     result: Any = _parse_body(body, model)
+    _check_inner_rows(body, [result])
     next_link = _next_link(result.get("d", result))
     single_row = returns.type in model.types and not returns.collection
     if "d" not in result or model.version == 4:
