@@ -46,8 +46,43 @@ async def test_links_and_sessions_expire(console):
         assert (await operator.open()).status == 401
 
 
+def session_cookie(origin):
+    return f"spile-session-{origin.rpartition(':')[2]}"
+
+
+async def test_a_used_link_says_so_and_names_who_is_still_signed_in(console):
+    link, visitor = await console.link("LEAD"), await console.operator("SECOND")
+    await console.stranger().open(link)
+    page = await visitor.open(link)
+    assert page.status == 401
+    assert "This link has been used or has expired. You are still signed in as SECOND." in page.text
+    assert "SECOND" in (await page.follow("Continue under that name")).texts("//header")[0]
+    assert "still signed in as SECOND" in (await visitor.open("/callback", name="LEAD")).text
+    assert "LEAD" in (await visitor.open(await console.link("LEAD"))).texts("//header")[0]
+
+
+async def test_one_browser_stays_signed_in_to_two_consoles(console):
+    async with console_of(console.agent) as other:
+        visitor = await console.operator("LEAD")
+        second = await visitor.open(await other.link("SECOND"))
+        assert "SECOND" in second.texts("//header")[0]
+        assert "LEAD" in (await visitor.open()).texts("//header")[0]
+        await (await visitor.open()).press("Sign out")
+        assert (await visitor.open(f"{other.origin}/console")).status == 200
+
+
+async def test_the_bare_address_leads_to_the_console(console):
+    page = await (await console.operator()).open(f"{console.origin}/")
+    assert (page.status, page.response.url.path) == (200, "/console")
+
+
+async def test_the_sign_in_page_remembers_a_search(console):
+    (login,) = (await console.stranger().open("/audit", q="a b")).all("//a[contains(., 'Sign in')]/@href")
+    assert login == "/console/login?next=/audit%3Fq%3Da%2Bb"
+
+
 async def test_a_link_is_no_session_cookie(console):
-    cookie = f"spile-session={(await console.link()).partition('token=')[2]}"
+    cookie = f"{session_cookie(console.origin)}={(await console.link()).partition('token=')[2]}"
     assert (await console.stranger().http.get("/console", headers={"cookie": cookie})).status_code == 401
 
 
@@ -65,7 +100,7 @@ async def test_editing_the_store_neither_reveals_nor_prolongs_a_session(console,
         stored = repr(store.execute("select * from spile_sessions").fetchall())
         store.execute("update spile_sessions set expires = expires + 1000")
     assert "annabelle" not in stored
-    assert user.http.cookies["spile-session"] not in stored
+    assert user.http.cookies[session_cookie(console.origin)] not in stored
     assert (await user.open()).status == 401
 
 
@@ -119,6 +154,7 @@ async def test_behind_https_the_cookie_is_secure_and_bound_to_the_host(tmp_path)
     ("wanted", "reached"),
     [
         ("/audit", "/console/audit"),
+        ("/audit?q=a+b%26c/.", "/console/audit?q=a+b%26c%2F."),
         ("/../../x", "/console"),
         ("@other", "/console"),
         ("/\r\nx", "/console/%0D%0Ax"),
@@ -133,6 +169,7 @@ async def test_a_sign_in_leads_back_only_into_the_console(console, wanted, reach
 
 async def test_replicas_share_links_and_sessions(demo, change, database_url, tmp_path):
     shared = {"database_url": database_url, "state_key": "k" * 32, "write_enabled": True}
+    shared["public_url"] = "http://spile.example"
     async with (
         agent_for(tmp_path / "one", demo.sales_url, **shared) as one,
         agent_for(tmp_path / "two", demo.sales_url, **shared) as two,
@@ -203,8 +240,10 @@ async def test_the_api_key_opens_nothing_but_the_operator_confirms_its_calls(dem
                 "delete_entity", entitySet="Orders", key=demo.rows("Orders")[0]["OrderID"]
             )
             for path in ["", f"/enter?token={KEY}"]:
-                cookie = {"cookie": f"spile-session={KEY}"}
+                cookie = {"cookie": f"{session_cookie(served.url)}={KEY}"}
                 assert (await http.get(f"{served.url}/console{path}", headers=cookie)).status_code == 401
+            assert "spile console --link" in (await visitor.open(f"{served.url}/")).text
+            assert (await visitor.http.post("/", json={})).headers["www-authenticate"]
             link = run_spile(tmp_path, "console", "--link", "--port", served.url.rpartition(":")[2]).stdout
             await (await visitor.open(link.strip())).press("Confirm")
             await agent.call("complete_approval", approvalId=asking["error"]["approvalId"])

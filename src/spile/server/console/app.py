@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from spile.errors import SpileError
 from spile.files.limits import MAX_FILE_BYTES, MEGABYTE
 from spile.server.console.pages import approvals, audit, changes, files, systems
-from spile.server.console.rendering import ROOT, STATIC, render, status_of
+from spile.server.console.rendering import ROOT, STATIC, redirect, render, status_of
 from spile.server.console.request import ConsoleRequest
 from spile.server.console.sign_in import ConsoleAuthenticator, ConsoleLoginFlow
 from spile.tools.toolbox import Toolbox
@@ -67,6 +67,7 @@ def console_app(toolbox: Toolbox, login: ConsoleLoginFlow | None = None) -> ASGI
         return Route(ROOT + path, answer, methods=[method])
 
     routes = [
+        Route("/", lambda request: redirect("")),
         route("", approvals.show_list),
         route("/", approvals.show_list),
         route("/approvals/{id}", approvals.show),

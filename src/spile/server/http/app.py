@@ -49,7 +49,8 @@ class _Dispatcher:
             return self._public
         if path == "/console/files":  # it takes uploads, and has a limit of its own
             return self._console
-        if path == "/console" or path.startswith("/console/"):
+        is_home_page = path == "/" and scope["method"] in ("GET", "HEAD")
+        if is_home_page or path == "/console" or path.startswith("/console/"):
             return RequestBodyLimitMiddleware(self._console, _MAX_FORM_BYTES)
         try:
             scope["caller"] = await self._authenticator.authenticate(header(scope, b"authorization"))
