@@ -15,17 +15,17 @@ class AbapSystem:
         self.name = name
         self.settings = settings.abap[name]
         self._cache = AdtCache()
-        self._connection = Connection(name, self.settings, settings)
+        self.connection = Connection(name, self.settings, settings)
 
     def adt(self, caller: Caller) -> AdtClient:
-        session = self._connection.session(caller).with_csrf_from(CORE_DISCOVERY, DISCOVERY)
-        return AdtClient(self.settings, self._cache, self._connection.timeout, session)
+        session = self.connection.session(caller).with_csrf_from(CORE_DISCOVERY, DISCOVERY)
+        return AdtClient(self.settings, self._cache, self.connection.timeout, session)
 
     async def identity(self) -> SystemIdentity:
-        return await self._connection.identity()
+        return await self.connection.identity()
 
     async def aclose(self) -> None:
-        await self._connection.aclose()
+        await self.connection.aclose()
 
 
 class AbapSystems:

@@ -11,7 +11,7 @@ from spile.core.plan import Plan, RowAllowance, ToolClient, Touch
 from spile.core.system_identity import SystemIdentity
 
 TouchCheck = Callable[[Iterable[Touch]], None]
-RequestKind = Literal["tool", "resource", "prompt"]
+RequestKind = Literal["tool", "resource", "prompt", "check"]
 
 COMPLETE_APPROVAL = "complete_approval"
 

@@ -18,6 +18,7 @@ from spile.util.concurrency import cancel_all
 if TYPE_CHECKING:
     from spile.abap.system import AbapSystems
     from spile.cap.project import CapProject
+    from spile.connect.connection import Connection
     from spile.files.caller_files import CallerFiles
     from spile.odata.services.registry import ServiceRegistry
     from spile.search.engine import SearchEngine
@@ -69,6 +70,12 @@ class Workspace:
         if system and not (system.url or system.destination or system.auth.service_key_file):
             return system.identity  # it can only be described
         return await self.services.identity_of(name)
+
+    def connection_of(self, system: str) -> "Connection":
+        owner = (
+            self.abap_systems.find(system) if system in self.settings.abap else self.services.group_of(system)
+        )
+        return owner.connection
 
     def files_of(self, caller: Caller) -> "CallerFiles":
         """The caller's files: over HTTP their own, in the database, and otherwise those in `files_dir`."""

@@ -128,8 +128,11 @@ class ServiceRegistry:
     async def identity_of(self, name: str) -> SystemIdentity:
         """Return where a configured system's name leads, or that of one of its services."""
         system, _, own = name.partition("/")
-        group = self._groups.get(system) or self.gateways[system]
+        group = self.group_of(system)
         return await group.connection.identity(group.path_of(own))
+
+    def group_of(self, system: str) -> ServiceGroup:
+        return self._groups.get(system) or self.gateways[system]
 
     def listing_errors(self, caller: Caller) -> dict[str, str]:
         """Return an error message for each system whose services could not be listed."""
