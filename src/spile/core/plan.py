@@ -71,6 +71,16 @@ class Undo(Struct, frozen=True):
     data: Any
 
 
+class InactiveSource(Struct, frozen=True):
+    """ABAP source that an undo wrote, which takes effect once it is activated. The journal stores it."""
+
+    system: str
+    place: str  # `SystemIdentity.data_fingerprint`
+    name: str
+    type: str
+    include: str
+
+
 class Attachment(Struct, frozen=True):
     """A file that comes with an answer."""
 
@@ -145,6 +155,7 @@ class Plan:
     undo: Undo | None = None  # journalled before anything is sent
     no_undo: str = ""  # why there is no `undo`, in sentences for the user
     undoes: str = ""  # the id of the change that this plan reverses
+    leaves_inactive: Sequence[InactiveSource] = ()
     developer: str = ""  # the backend user who, under separation of duties, may not approve
     # The set whose read rules cover a change's fields. For a change not listed, every touched set's do.
     entity_set_by_target: Mapping[str, str] = field(default_factory=dict)

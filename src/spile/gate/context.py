@@ -38,6 +38,7 @@ class GateContext:
             load_policy(settings.policy_file), settings, names_of
         )
         self.store = store
+        self.keeps_audit_log = self._engine.policy.audit_log.enabled
         self.system_labels = {name: each.identity.label for name, each in settings.systems.items()}
         self.rate_limiter = RateLimiter(self.store)
         self.observers: list[Callable[[FinishedCall], None]] = []
@@ -59,7 +60,7 @@ class GateContext:
         except SetupError as error:
             # The edit may have been meant to forbid something, so the old policy must not go on.
             log.error("Calls are refused until the policy is mended. %s", error.message)
-            return PolicyEngine(self._engine.policy, self._settings, broken=True)
+            return PolicyEngine(self._engine.policy, self._settings, fault=error.message)
 
     def _policy_stamp(self) -> tuple[int, ...]:
         """A value that changes whenever the policy file does."""

@@ -46,6 +46,16 @@ class Gate:
         return self._context.policy_engine().writes_enabled
 
     @property
+    def policy_fault(self) -> str:
+        """Why every call is refused, while the policy file is broken; else empty."""
+        return self._context.policy_engine().fault
+
+    @property
+    def keeps_audit_log(self) -> bool:
+        """Whether calls are logged, which the policy settles at start-up."""
+        return self._context.keeps_audit_log
+
+    @property
     def approvals(self) -> "ApprovalService":
         return self._context.approval_service
 
@@ -86,13 +96,19 @@ class Gate:
         counts: Mapping[str, int],
         unwritten: int,
         audit_details: Mapping[str, Any],
+        refusal: SpileError | None,
     ) -> None:
-        """Log and journal the end of a job, and refund the rows that were charged and not written."""
+        """Log and journal the end of a job, and refund the rows that were charged and not written.
+
+        `refusal` says why no row was written, if every row that was tried failed.
+        """
         context, entry = self._context, await self.journal.get(change_id, caller)
-        if entry.state != "running":
+        if entry.status.outcome != "running":
             return
         succeeded = not counts.get("failed") and not counts.get("pending")
-        await self.journal.finish(entry.id, "done" if succeeded else "incomplete")
+        await self.journal.finish(
+            entry.id, "failed" if refusal else "done" if succeeded else "incomplete", error=refusal
+        )
         facts = {"user": caller.name, "tool": entry.tool, "changeId": entry.id, "success": succeeded}
         facts |= {"subject": caller.subject} if caller.subject else {}
         where = {"systems": entry.systems, "params": {"resolved": audit_details}}

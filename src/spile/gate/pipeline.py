@@ -214,7 +214,9 @@ class CallPipeline:
                 rule, reason = await self._consume_approval(approval, is_grant)
                 self._record.change_id = change_id
                 decision_entry = self._record.allowed_entry(rule, reason, self.decision.waived)
-                return await WriteRunner(self._context, self._request, plan, change_id).run(decision_entry)
+                return await WriteRunner(self._context, self._request, plan, change_id).run(
+                    decision_entry, approval.id if approval else ""
+                )
         except SpileError as error:
             if plan.repeat_check and error.code != "outcome_unknown":
                 with suppress(SpileError):

@@ -2,17 +2,14 @@
 
 import logging
 import time
-from typing import TYPE_CHECKING
 
 from spile.core.partial_write import PartialWriteError
 from spile.core.permit import write_permit
 from spile.core.plan import Answer, Plan, SetTouch, Undo, with_notes
 from spile.errors import SpileError
+from spile.gate.change_state import WriteOutcome
 from spile.gate.context import GateContext
 from spile.gate.request import GateRequest
-
-if TYPE_CHECKING:
-    from spile.gate.journal import ChangeState
 
 log = logging.getLogger(__name__)
 
@@ -27,23 +24,25 @@ class WriteRunner:
         self._change_id = change_id
         self._started = time.time()
 
-    async def run(self, decision_entry: bytes) -> Answer:
+    async def run(self, decision_entry: bytes, approval_id: str) -> Answer:
         """Send the write once `decision_entry` and the journal entry are safely stored."""
-        await self._record_start(decision_entry)
+        await self._record_start(decision_entry, approval_id)
         try:
             with write_permit():
                 answer = await self._plan.run()
         except PartialWriteError as error:
             error.details["changeId"] = self._change_id
             unknown = error.code == "outcome_unknown"
-            await self._record_outcome(error.message, "unknown" if unknown else "incomplete", error.undo)
+            await self._record_outcome(
+                error.message, "unknown" if unknown else "incomplete", error.undo, error
+            )
             raise
         except SpileError as error:
             if error.code == "outcome_unknown":
                 error.details.setdefault("changeId", self._change_id)
-                await self._record_outcome(error.message, "unknown")
+                await self._record_outcome(error.message, "unknown", error=error)
             else:
-                await self._record_failure()
+                await self._record_failure(error)
             raise
         except Exception as error:
             log.exception("Change %s failed inside Spile", self._change_id)
@@ -59,24 +58,30 @@ class WriteRunner:
             answer.value = {**answer.value, "changeId": self._change_id}
         elif undoable:
             answer.value = f"{answer.value}\nchangeId: {self._change_id}"
-        state: ChangeState = "incomplete" if answer.incomplete else "done"
+        state: WriteOutcome = "incomplete" if answer.incomplete else "done"
         recorded = await self._record_outcome(answer.value, state, answer.undo)
         if not recorded and isinstance(answer.value, dict):
             note = "The change was made, but the journal missed its outcome, so undo may not work."
             answer.value = with_notes(answer.value, [note])
         return answer
 
-    async def _record_start(self, decision_entry: bytes) -> None:
+    async def _record_start(self, decision_entry: bytes, approval_id: str) -> None:
         plan, request = self._plan, self._request
         try:
             await self._context.audit.commit(decision_entry)
-            await self._context.journal.begin(self._change_id, request.caller, request.base_tool, plan)
-        except SpileError:
-            await self._record_failure()
+            await self._context.journal.begin(
+                self._change_id, request.caller, request.base_tool, plan, approval_id
+            )
+        except SpileError as error:
+            await self._record_failure(error)
             raise
 
     async def _record_outcome(
-        self, value: dict[str, object] | str, state: "ChangeState", undo: Undo | None = None
+        self,
+        value: dict[str, object] | str,
+        state: WriteOutcome,
+        undo: Undo | None = None,
+        error: SpileError | None = None,
     ) -> bool:
         """Store the outcome, and return whether that worked.
 
@@ -84,7 +89,7 @@ class WriteRunner:
         """
         known = state != "unknown"
         try:
-            await self._context.journal.finish(self._change_id, state, undo)
+            await self._context.journal.finish(self._change_id, state, undo, error)
             check, changed = self._plan.repeat_check, self._plan.changed_rows if known else {}
             outcome = await check.outcome(value, known=known) if check else None
             await self._context.store.idempotency.finish(self._change_id, outcome, changed, self._started)
@@ -93,8 +98,8 @@ class WriteRunner:
             return False
         return True
 
-    async def _record_failure(self) -> None:
+    async def _record_failure(self, error: SpileError) -> None:
         try:
-            await self._context.journal.finish(self._change_id, "failed")
+            await self._context.journal.finish(self._change_id, "failed", error=error)
         except SpileError:
             log.warning("The failure of change %s is not in the journal", self._change_id)

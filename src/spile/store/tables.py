@@ -1,8 +1,8 @@
 """The store's tables. A change here needs a migration, whose revision becomes `REVISION`."""
 
-from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "6"
+REVISION = "7"
 VERSION_TABLE = "spile_version"
 
 metadata = MetaData()
@@ -30,6 +30,12 @@ journal = Table(
     Column("state", Text, nullable=False),
     Column("summary", LargeBinary, nullable=False),
     Column("undo", LargeBinary),
+    Column("undoes", Text, index=True),  # the change that it reverses
+    Column("was_undone", Boolean),  # its undos once reversed all of it
+    Column("approval", Text, index=True),  # under which it ran
+    Column("awaited_approval", Text, index=True),  # for which it stopped, after it had begun
+    Column("failure", LargeBinary),
+    Column("inactive", LargeBinary),  # the sources that an undo wrote, until they are activated
 )
 
 # The outcomes of recent writes, by idempotency key.

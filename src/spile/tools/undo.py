@@ -2,21 +2,26 @@
 
 import logging
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from spile.core.plan import Answer, Plan
+from spile.core.plan import Answer, Plan, with_notes
 from spile.errors import SpileError
 from spile.store.records import fingerprint
 from spile.tools.arguments import PREVIEW, Argument, Arguments
 from spile.tools.definition import Tool, ToolCall, ToolRegistry
 from spile.tools.workspace import Workspace
 
+if TYPE_CHECKING:
+    from spile.gate.journal import JournalEntry
+
 log = logging.getLogger(__name__)
+
+UNDO_TOOL = "undo_change"
 
 
 def contribute(registry: ToolRegistry, workspace: Workspace) -> None:
-    registry.tools["undo_change"] = Tool(
-        "undo_change",
+    registry.tools[UNDO_TOOL] = Tool(
+        UNDO_TOOL,
         "Reverse a write of yours.",
         (Argument("changeId", required=True), PREVIEW, Argument("repeat", "boolean", listed=False)),
         _plan,
@@ -28,9 +33,12 @@ def contribute(registry: ToolRegistry, workspace: Workspace) -> None:
 async def _plan(call: ToolCall, arguments: Arguments) -> Plan:
     journal = call.workspace.gate.journal
     entry = await journal.get(arguments["changeId"], call.caller)
-    if entry.state in ("undone", "failed"):
-        why = "has been undone already" if entry.state == "undone" else "failed, so there is nothing to undo"
-        raise SpileError("conflict", f"Change {entry.id} {why}.", target="changeId")
+    asked_for = entry.id
+    if not entry.status.can_be_undone:
+        raise await _nothing_to_undo(call, entry)
+    # Only the change that brought it back knows the rows as they are now, with their new keys.
+    while entry.status.redone_by:
+        entry = await journal.get(entry.status.redone_by, call.caller)
     if entry.undo is None:
         message = f"Change {entry.id} cannot be undone. {entry.no_undo}".rstrip()
         raise SpileError("unsupported", message, target="changeId")
@@ -52,10 +60,24 @@ async def _plan(call: ToolCall, arguments: Arguments) -> Plan:
         except SpileError:  # a second undo still finds that the row has changed
             log.warning("The journal does not know that change %s was undone", entry.id)
         if isinstance(answer.value, dict):
-            answer.value = {"undone": entry.id, **answer.value}
+            answer.value = {"undone": asked_for, **answer.value}
+            if names := ", ".join(dict.fromkeys(each.name for each in plan.leaves_inactive)):
+                note = f"Written as inactive: the undo takes effect only when {names} is activated."
+                answer.value = with_notes(answer.value, [note])
         return answer
 
     return replace(plan, run=run, preview=arguments.get("preview", False), undoes=entry.id)
+
+
+async def _nothing_to_undo(call: ToolCall, entry: "JournalEntry") -> SpileError:
+    why = "has been undone already." if entry.state == "undone" else "failed, so there is nothing to undo."
+    if entry.status.needs_activating:
+        from spile.tools.abap.undo import notice_activations
+
+        await notice_activations(call.workspace, call.caller, entry.status.inactive)
+        status = (await call.workspace.gate.journal.get(entry.id, call.caller)).status
+        why += f" {status.explanation}" if status.needs_activating else ""
+    return SpileError("conflict", f"Change {entry.id} {why}", target="changeId")
 
 
 async def _plan_abap(call: ToolCall, data: Any) -> Plan:

@@ -24,11 +24,11 @@ class PolicyEngine:
     """The evaluator of one policy. It keeps no state and reaches no backend."""
 
     def __init__(
-        self, policy: Policy, settings: Settings, names_of: NamesLookup = no_names, *, broken: bool = False
+        self, policy: Policy, settings: Settings, names_of: NamesLookup = no_names, *, fault: str = ""
     ) -> None:
-        """With `broken`, the policy file can no longer be read, and every call is denied."""
+        """With a `fault`, which says why the policy file can no longer be read, every call is denied."""
         self.policy = policy
-        self._broken = broken
+        self.fault = fault
         self.writes_enabled = settings.write_enabled if policy.write_enabled is None else policy.write_enabled
         self._settings = settings
         self._enforces = policy.mode == "enforce"
@@ -58,7 +58,7 @@ class PolicyEngine:
 
     def check_tool(self, request: GateRequest, decision: PolicyDecision) -> None:
         """Check a call by its tool's name alone, before anything is read for it."""
-        if self._broken:
+        if self.fault:
             raise SpileError(
                 "operation_not_allowed", "The policy file is broken; Spile's log names the line."
             )
@@ -113,7 +113,7 @@ class PolicyEngine:
 
     def check_job(self, caller: Caller, touches: Iterable[Touch]) -> PolicyDecision:
         """Check writes outside a call's own decision, such as those of a job that has outlasted its call."""
-        if self._broken or not self.writes_enabled:
+        if self.fault or not self.writes_enabled:
             raise SpileError("writes_disabled", "The policy file is broken, or has turned writes off.")
         self.check_touches(caller, touches, decision := PolicyDecision())
         return decision

@@ -141,6 +141,14 @@ def check_unchanged(context: WriteContext, edit: RowEdit, fresh: BackendRow) -> 
             check_unchanged(context, child, found)
 
 
+def _changed_since_write(context: WriteContext, row: BackendRow, names: list[str]) -> SpileError:
+    """The refusal of an undo. `changed` tells which of the `present` values stand in its way."""
+    error = conflict_error(context, row, names, "that change")
+    error.message += f" Changed: {context.field_names(row.scope, names)}."
+    error.details["changed"] = [name for name in names if name in error.details["present"]]
+    return error
+
+
 def check_unchanged_since_write(
     context: WriteContext, row: BackendRow, expected: Mapping[str, Any], restored: Iterable[str] = ()
 ) -> None:
@@ -151,15 +159,15 @@ def check_unchanged_since_write(
         if name in restored or not is_audit_field(row.scope, name)
     }
     if changed := differing_fields(row.scope, wanted, row.values):
-        raise conflict_error(context, row, changed, "that change")
+        raise _changed_since_write(context, row, changed)
     for name, rows in row.nested.items():
         if name not in expected:
             continue
         if len(rows) != len(expected[name]):
-            raise conflict_error(context, row, (), "that change")
+            raise _changed_since_write(context, row, [name])
         for each in expected[name]:
             if (found := row.child(name, row_identity(rows[0].scope, each))) is None:
-                raise conflict_error(context, row, (), "that change")
+                raise _changed_since_write(context, row, [name])
             check_unchanged_since_write(context, found, each)
 
 

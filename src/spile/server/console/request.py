@@ -18,6 +18,7 @@ from spile.gate.policy.model import Identity
 from spile.server.console.rendering import render, status_of
 from spile.server.sign_in.api_key import API_KEY_CALLER
 from spile.tools.toolbox import Toolbox
+from spile.tools.undo import UNDO_TOOL
 
 _NO_LIMIT = 2**31 - 1  # the gate bounds how many wait
 
@@ -106,7 +107,28 @@ class ConsoleRequest:
         }
         return sorted(found.values(), key=lambda each: each.proposal.created, reverse=True)
 
+    async def undos_to_finish(self) -> dict[str, str]:
+        """The user's approved undos, for which no agent need be waiting: each change's id by approval id."""
+        journal = self.gate.journal
+        approved = {
+            each.id: each.proposal
+            for caller in self.user.callers
+            for each in await self.gate.approvals.list(caller, only_open=True, limit=_NO_LIMIT)
+            if each.state == "approved"
+        }
+        if not approved:
+            return {}
+        # An undo asks for approval itself, or through a call that it makes, such as a deletion.
+        asked = await journal.undos_awaiting(list(approved)) | {
+            each.id: str(each.arguments.get("changeId"))
+            for each in approved.values()
+            if each.base == UNDO_TOOL
+        }
+        entries = {approval_id: await journal.find(change_id) for approval_id, change_id in asked.items()}
+        return {key: entry.id for key, entry in entries.items() if entry and entry.status.can_be_undone}
+
     async def render(self, name: str, error: SpileError | None = None, **shown: Any) -> Response:
         if "waiting" not in shown:
             shown["waiting"] = [each for each in await self.approvals() if each.state == "pending"]
+        shown["undos_to_finish"] = await self.undos_to_finish()
         return render(name, status_of(error), request=self, error=error, **shown)

@@ -1,6 +1,7 @@
 """The `sap_activate` tool. It activates exactly the source that the approver saw, or reports a failure."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from spile.abap.activation import (
@@ -278,6 +279,7 @@ async def _verify_activation(
     if inactive:
         message = f"SAP reported no error, but reads say that {state} They may lag; read it again later."
         raise SpileError("outcome_unknown", message, **without_empty({"messages": messages}))
+    await _tell_journal(context, candidates)
     if changed := _changed_names(candidates, now):
         notes.append(f"The active text of {changed} differs from the one shown before; read it.")
     answer = {
@@ -289,6 +291,15 @@ async def _verify_activation(
         "notes": notes,
     }
     return Answer(without_empty(answer))
+
+
+async def _tell_journal(context: AbapContext, candidates: list[_ActivationCandidate]) -> None:
+    """Record that the undos which waited for these objects' activation have taken effect."""
+    with suppress(SpileError):  # the activation stands, and the console asks SAP too
+        place = (await context.system.identity()).data_fingerprint
+        active = {(place, *each.target.key) for each in candidates}
+        journal = context.call.workspace.gate.journal
+        await journal.mark_active(lambda source: (source.place, source.name, source.type) in active)
 
 
 async def _activate_with_dependencies(

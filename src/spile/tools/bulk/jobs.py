@@ -292,8 +292,21 @@ async def close_job(call: ToolCall, job: JobLog) -> None:
         "unwritten": [each for row in unwritten for each in row.audit_rows],
     }
     await call.workspace.gate.finish_job(
-        job.change_id, call.caller, job_counts(job), sum(row.weight for row in unwritten), audit_details
+        job.change_id,
+        call.caller,
+        job_counts(job),
+        sum(row.weight for row in unwritten),
+        audit_details,
+        _refusal(job),
     )
+
+
+def _refusal(job: JobLog) -> SpileError | None:
+    """The first failure of a job that surely wrote no row."""
+    tried = [each for each in job.states if each.outcome != "unchanged"]
+    if not tried or any(each.outcome not in ("conflict", "failed") for each in tried):
+        return None
+    return SpileError("backend_error", f"No row was written. The first failure: {tried[0].message}")
 
 
 async def reversed_rows(call: ToolCall, job: StoredJob, outcomes: tuple[RowOutcome, ...]) -> set[int]:

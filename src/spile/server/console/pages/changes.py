@@ -16,9 +16,9 @@ from spile.gate.journal import JournalEntry
 from spile.server.console.rendering import redirect
 from spile.server.console.request import ConsoleRequest
 from spile.store.records import fingerprint
+from spile.tools.undo import UNDO_TOOL as UNDO_TOOL
 
 _PAGE_SIZE = 30
-UNDO_TOOL = "undo_change"
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -38,17 +38,18 @@ async def show_list(request: ConsoleRequest) -> Response:
         found += await request.gate.journal.list(caller, before=before, limit=_PAGE_SIZE + 1)
     found.sort(key=lambda each: each.time, reverse=True)
     older = (found[_PAGE_SIZE - 1].time - _EPOCH) // _MICROSECOND if len(found) > _PAGE_SIZE else None
-    return await request.render("changes", entries=found[:_PAGE_SIZE], older=older)
+    entries = await _with_activations(request, found[:_PAGE_SIZE])
+    return await request.render("changes", entries=entries, older=older)
 
 
 async def show(request: ConsoleRequest, error: SpileError | None = None) -> Response:
-    entry, _ = await _find(request)
+    [entry] = await _with_activations(request, [await find_change(request, request.path_id)])
     changes = readable_changes(request, entry.tool, entry.changes)
     return await request.render("change", error, entry=entry, changes=changes)
 
 
 async def preview(request: ConsoleRequest) -> Response:
-    entry, caller = await _find(request)
+    entry, caller = await _own_change(request)
     try:
         shown = await _preview(request, entry, caller)
     except SpileError as error:
@@ -59,11 +60,11 @@ async def preview(request: ConsoleRequest) -> Response:
 
 
 async def undo(request: ConsoleRequest) -> Response:
-    entry, caller = await _find(request)
+    entry, caller = await _own_change(request)
     try:
         if fingerprint(await _preview(request, entry, caller)) != request.field("shown"):
             raise SpileError("conflict", "The undo is no longer what was shown, so nothing was changed.")
-        await request.toolbox.call(UNDO_TOOL, {"changeId": entry.id}, caller, _ConfirmingClient())
+        await request.toolbox.call(*await _undo_call(request, entry), caller, _ConfirmingClient())
     except SpileError as error:
         if error.code == "approval_required":
             return redirect(f"/approvals/{error.details['approvalId']}")
@@ -88,13 +89,45 @@ def readable_changes(request: ConsoleRequest, tool: str, changes: Sequence[Chang
     return [replace(each, fields=tuple(shown(each, field) for field in each.fields)) for each in changes]
 
 
-async def _find(request: ConsoleRequest) -> tuple[JournalEntry, Caller]:
-    """The journal entry that the path names, and the one of the user's callers who made it."""
-    *others, last = request.user.callers
-    for caller in others:
+async def find_change(request: ConsoleRequest, change_id: str) -> JournalEntry:
+    """A change that the user may open: their own, or one whose approval they may see."""
+    journal, user = request.gate.journal, request.user
+    if (entry := await journal.find(change_id)) and user.owns(entry.caller):
+        return entry
+    if entry and entry.approval_id:
         with suppress(SpileError):
-            return await request.gate.journal.get(request.path_id, caller), caller
-    return await request.gate.journal.get(request.path_id, last), last
+            if user.may_see((await request.gate.approvals.get(entry.approval_id)).proposal, request.identity):
+                return entry
+    raise journal.no_such_change(change_id)
+
+
+async def _own_change(request: ConsoleRequest) -> tuple[JournalEntry, Caller]:
+    """The change that the path names, and the one of the user's callers who made it."""
+    entry = await find_change(request, request.path_id)
+    for caller in request.user.callers:
+        if caller.id == entry.caller:
+            return entry, caller
+    raise SpileError("operation_not_allowed", f"Only {entry.user} can undo this change.")
+
+
+async def _undo_call(request: ConsoleRequest, entry: JournalEntry) -> tuple[str, dict[str, Any]]:
+    """The tool and arguments of the undo. An approval covers only the very call that asked for it."""
+    for approval_id, change_id in (await request.undos_to_finish()).items():
+        proposal = (await request.gate.approvals.get(approval_id)).proposal
+        if change_id == entry.id and proposal.base == UNDO_TOOL:
+            return proposal.tool, proposal.arguments
+    return UNDO_TOOL, {"changeId": entry.id}
+
+
+async def _with_activations(request: ConsoleRequest, entries: Sequence[JournalEntry]) -> list[JournalEntry]:
+    """The entries once SAP has been asked about those that wait for an activation."""
+    if not (sources := [source for each in entries for source in each.status.inactive]):
+        return list(entries)
+    from spile.tools.abap.undo import notice_activations
+
+    await notice_activations(request.toolbox.workspace, request.user.caller, sources)
+    journal = request.gate.journal
+    return [(await journal.find(each.id) or each) if each.status.inactive else each for each in entries]
 
 
 async def _preview(request: ConsoleRequest, entry: JournalEntry, caller: Caller) -> dict[str, Any]:
