@@ -7,7 +7,7 @@ from benchmarks.suite.tasks import cents
 
 _EUROS_OF_2025 = "currency eq 'EUR' and orderDate ge 2025-01-01 and orderDate le 2025-12-31"
 _TOTAL = "sum(netAmount) as total"
-_MAX_PAGE_SIZE = 200
+_MAX_PAGE_SIZE = 5000
 
 
 def rows_of(answer: dict[str, Any]) -> list[dict[str, Any]]:

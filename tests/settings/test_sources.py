@@ -100,6 +100,7 @@ def test_the_kind_of_logon_is_inferred(load, prefix, variables, method):
     settings = load(env={prefix + name: value for name, value in {"URL": URL, **variables}.items()})
     assert settings.services["sales"].auth_method == method
     assert settings.tool_mode == ("auto" if prefix == "CAP_MCP_" else "generic")
+    assert settings.max_top == (200 if prefix == "CAP_MCP_" else 5000)
 
 
 @pytest.mark.parametrize("source", ["env", "dotenv"])
@@ -123,6 +124,7 @@ def test_the_bridges_file_is_read(load):
         0,
     )
     assert settings.services["sales"].auth.client_id == "c"
+    assert (settings.max_top, load(bridge=bridge, env={"SPILE_MAX_TOP": "900"}).max_top) == (200, 900)
     assert load(bridge=bridge, env={"CAP_MCP_TOOL_MODE": "generic"}).tool_mode == "generic"
     assert load.warnings == []
 

@@ -15,13 +15,14 @@ from spile.errors import invalid_argument
 from spile.settings.schema import Settings
 from spile.tools.toolbox import Toolbox
 
+_PAGE_ROWS = 200
 _ALL_ROWS = 2**31 - 1
 
 
 @click.command("sql")
 @click.argument("statement")
 @click.option(
-    "--top", type=click.IntRange(0), help="How many rows to print. Default: max_top, or all with --csv."
+    "--top", type=click.IntRange(0), help="How many rows to print. Default: 200, or all with --csv."
 )
 @click.option("--skip", type=click.IntRange(0), help="How many rows to pass over.")
 @click.option("--explain", is_flag=True, help="Show the requests and the expected rows, and read none.")
@@ -46,7 +47,7 @@ def command(
         _export(settings, read_argument(statement), output)
         return
     if top is None:
-        top = _ALL_ROWS if as_csv else settings.max_top
+        top = _ALL_ROWS if as_csv else min(_PAGE_ROWS, settings.max_top)
     arguments = {"top": top, "skip": skip, "explain": explain or None}
     given = {name: value for name, value in arguments.items() if value is not None}
     print_call(settings, "query_sql", lambda: {"sql": read_argument(statement), **given}, as_csv)

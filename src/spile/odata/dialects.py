@@ -84,6 +84,8 @@ class Dialect:
     # Reads
     v4_applies_all_options: bool = False
     """The runtime applies every V4 query option itself, so none can be silently ignored."""
+    usual_page_limit: int | None = None
+    """The most rows that a page has unless the service is set up otherwise."""
     some_sets_refuse_top: bool = False
     """Some sets answer 501 to `$top` without naming it, so that is the first option to do without."""
     filter_to_include_drafts: str = ""
@@ -283,6 +285,7 @@ DIALECTS = (
         v2_null_is_initial_value=False,
         hand_coded_filters=False,
         v4_applies_all_options=True,
+        usual_page_limit=1000,
         # The only condition that it takes for this. A draft is listed in place of its active row.
         filter_to_include_drafts="IsActiveEntity eq false or SiblingEntity/IsActiveEntity eq null",
         # It takes the first term alone or all as one phrase, by database and OData version.

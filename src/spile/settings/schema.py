@@ -67,7 +67,7 @@ class Settings(SettingsSection):
     tool_mode: Annotated[Literal["generic", "per-entity", "auto", "compact"], AnyCase] = "generic"
     per_entity_threshold: PositiveInt = 12
     default_top: PositiveInt = 25
-    max_top: PositiveInt = 200
+    max_top: PositiveInt = 5000
     max_response_bytes: int = Field(50_000, ge=500)
     max_scan_rows: PositiveInt = 100_000
     max_attachment_bytes: PositiveInt = 5_000_000

@@ -36,8 +36,9 @@ async def test_a_page_that_the_size_limit_cuts_goes_on_at_the_first_row_not_show
     assert seen == list(range(1, 301))
 
 
-async def test_a_page_has_at_most_200_rows_and_says_so(reader):
-    page = await reader.call("query_entity", entitySet="Orders", top=5000, select="ID")
+async def test_a_page_has_at_most_max_top_rows_and_says_so(sales, tmp_path):
+    async with agent_for(tmp_path, sales.url, max_top=200) as agent:
+        page = await agent.call("query_entity", entitySet="Orders", top=5000, select="ID")
     assert (len(page["rows"]), page["nextSkip"], page["notes"]) == (
         200,
         200,

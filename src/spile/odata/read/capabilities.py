@@ -12,7 +12,14 @@ from cachetools import TTLCache
 from spile.odata.model import Property
 from spile.odata.paths import Path
 from spile.odata.read.ordering import Row, Sort, out_of_order, value_at
-from spile.odata.read.source import SAMPLE_ROWS, Capabilities, RowSource, list_options, order_option
+from spile.odata.read.source import (
+    SAMPLE_ROWS,
+    Capabilities,
+    ListSizes,
+    RowSource,
+    list_options,
+    order_option,
+)
 from spile.odata.selection import Selection
 
 _MAX_SETS = 5000
@@ -20,14 +27,16 @@ _TTL_SECONDS = 24 * 3600  # a service can be fixed with no change to its metadat
 
 
 class CapabilityCache:
-    """A cache of the capabilities observed for each entity set."""
+    """A cache of the capabilities and sizes observed for each entity set."""
 
     def __init__(self) -> None:
-        self._sets: TTLCache[tuple[str, str, str], Capabilities] = TTLCache(_MAX_SETS, _TTL_SECONDS)
+        self._sets: TTLCache[tuple[str, str, str], tuple[Capabilities, ListSizes]] = TTLCache(
+            _MAX_SETS, _TTL_SECONDS
+        )
 
-    def of(self, service: str, entity_set: str, viewer: str = "") -> Capabilities:
+    def of(self, service: str, entity_set: str, viewer: str = "") -> tuple[Capabilities, ListSizes]:
         """The set's capabilities per viewer, as one user's rows and rights prove nothing for another."""
-        return self._sets.setdefault((service, entity_set, viewer), {})
+        return self._sets.setdefault((service, entity_set, viewer), ({}, ListSizes()))
 
 
 def verifiable_paths(source: RowSource, paths: Sequence[Path]) -> list[Path]:

@@ -18,6 +18,7 @@ from spile.odata.read.counts import (
     proven_count,
     remainder_after,
 )
+from spile.odata.read.long_pages import LongPage
 from spile.odata.read.ordering import Row, Sort, out_of_order, sort_by, value_at
 from spile.odata.read.refusals import ListRequest
 from spile.odata.read.scan import Progress, scan, too_many_rows
@@ -148,7 +149,7 @@ class _PageReader:
     async def _window(self, options: Options, skip: int, size: int, sample: int) -> ResponsePage:
         """The rows from `skip` on. Until the service is known to skip, its first row is fetched too."""
         source = self.query.source
-        window = source.window({**options, **source.count_options()}, skip, size, sample)
+        window = LongPage(source, self.fetched, options, skip, size).read(sample)
         if not source.may_ignore_options:
             return await window
         identify = row_identifier(self.fetched)

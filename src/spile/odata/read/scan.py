@@ -26,7 +26,15 @@ from spile.odata.read.counts import (
 )
 from spile.odata.read.ordering import Row
 from spile.odata.read.refusals import ListRequest
-from spile.odata.read.source import Options, RowSource, identity_fields, list_options, row_identifier
+from spile.odata.read.source import (
+    PAGES_AHEAD,
+    Options,
+    RowSource,
+    identity_fields,
+    is_cut_short,
+    list_options,
+    row_identifier,
+)
 from spile.odata.responses.errors import BackendError
 from spile.odata.responses.payload import RawRow, ResponsePage
 from spile.odata.selection import Selection
@@ -34,11 +42,9 @@ from spile.util.concurrency import cancel_all
 
 Progress = Callable[[float, float | None], Awaitable[None]]
 
-_PAGES_AHEAD = 5  # bounds the memory that unread pages take
 _VALUES_PER_PAGE = 12_000  # so that no page holds up other calls for long
 _ROWS_PER_YIELD = 50  # to the event loop; a small call needs a dozen turns of it or more
 _MAX_ATTEMPTS = 3
-_USUAL_PAGE_LIMITS = (1000, 100)
 
 
 class RowSink(Protocol):
@@ -85,7 +91,7 @@ async def scan(
     """Feed each matching row to a new sink exactly once, in key order if the service sorts by key.
 
     `reason` explains a scan that is too large. `check` has what the call found out about its conditions.
-    With the `expected` number of rows, further pages need not wait for the first.
+    With the `expected` number of rows, or that of the last such list, further pages go out with the first.
     """
     check = check or ConditionCheck(source)
     changes: list[_RestartScan] = []
@@ -93,7 +99,7 @@ async def scan(
         sink = new_sink()
         attempt = _Scan(check, selection, sink, reason, progress, changes)
         try:
-            await attempt.run(0 if changes else expected)
+            await attempt.run(0 if changes else expected or check.source.expected_rows or 0)
         except _RestartScan as restart:
             changes += [restart] * restart.data_changed
         else:
@@ -138,9 +144,11 @@ class _Scan:
         size = min(max(_VALUES_PER_PAGE // len(self.selection.steps() or [0]), 200), 5000)
         paged = source.can_skip and source.can_top
         options = list_options(source, self.selection)
-        if paged:
-            size = self._ask_ahead(options, size, expected)
+        ahead = self._ask_ahead(options, size, expected) if paged else 0
         first = await self._first_page(options, size if paged else 0)
+        source.note_sizes(first, is_cut_short(first, 0, size))
+        if len(first.rows) != ahead:
+            await _cancel(self._pending)
         self.total = inline_count(source, first)
         rest: Remainder = "more"
         if not first.next_link and not (paged and len(first.rows) == size):
@@ -173,15 +181,14 @@ class _Scan:
         await self._confirm_end()
 
     def _ask_ahead(self, options: Options, size: int, expected: int) -> int:
-        """Send for the pages after the first, if their number and size are known. Returns the page size."""
+        """Send for the pages after the first, if their number and length are known. Returns that length."""
         source = self.source
-        sizes = (each for each in (size, *_USUAL_PAGE_LIMITS) if each <= size)
-        known = next((each for each in sizes if source.capabilities.get(("pages of", each))), 0)
-        if not 0 < known < expected <= source.max_scan_rows:
-            return size
-        for skip in range(known - 1, expected - 1, known - 1)[:_PAGES_AHEAD]:
-            self._pending.append(asyncio.create_task(source.window(options, skip, known)))
-        return known
+        length = min(size, source.page_limit or size)
+        if source.page_limit is None or not length < expected <= source.max_scan_rows:
+            return 0
+        for skip in range(length - 1, expected - 1, length - 1)[:PAGES_AHEAD]:
+            self._pending.append(asyncio.create_task(source.window(options, skip, length)))
+        return length
 
     async def _first_page(self, options: Options, size: int) -> ResponsePage:
         source = self.source
@@ -259,9 +266,6 @@ class _Scan:
 
     async def _in_parallel(self, options: Options, rows: list[RawRow], size: int, key: Path | None) -> None:
         source, pending = self.source, self._pending
-        if len(rows) != size:
-            await _cancel(pending)
-            source.capabilities.pop(("pages of", size), None)
         size = len(rows) if len(rows) > 1 else size  # the service's own page size, where that is smaller
         start = self._identify(rows[0]) if rows else None
         read = len(rows)
@@ -269,7 +273,7 @@ class _Scan:
         last = rows[-1] if rows else None
         while True:
             rest, skipped = self._keyset_options(options, key, last, read - 1)
-            while len(pending) < _PAGES_AHEAD and (not pending or not read < (self.total or 0) <= asked):
+            while len(pending) < PAGES_AHEAD and (not pending or not read < (self.total or 0) <= asked):
                 pending.append(asyncio.create_task(source.window(rest, max(asked - 1, 0) - skipped, size)))
                 asked = max(asked - 1, 0) + size
             await self._consume(rows)
@@ -279,7 +283,6 @@ class _Scan:
                 if skip_ignored:
                     source.capabilities["skip"] = False
                 raise _RestartScan(data_changed=not skip_ignored)
-            source.capabilities["pages of", size] = True
             rows = page if last is None else page[1:]
             read += len(rows)
             last = rows[-1] if rows else last

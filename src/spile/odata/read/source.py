@@ -9,6 +9,7 @@ from spile.connect.messages import HttpResponse
 from spile.connect.session import Session
 from spile.errors import SpileError
 from spile.odata.filter import Filter
+from spile.odata.filter.variants import shape
 from spile.odata.model import Model
 from spile.odata.paths import Scope, path_text
 from spile.odata.read.ordering import Sort, tie_breakers
@@ -22,6 +23,8 @@ Options = Mapping[str, str]
 Capabilities = dict[Hashable, bool]
 
 SAMPLE_ROWS = 26  # enough to show a fault that one or two rows may happen to hide
+PAGES_AHEAD = 5  # bounds the memory that unread pages take, and the requests that a wrong guess costs
+_MIN_PAGE_LIMIT = 10
 _MAX_EMPTY_PAGES = 50
 _ORIGIN = re.compile(r"^(\w+:)?//[^/]*")
 _ALREADY_ENCODED = "%+&=$'(),/:;*@!?~"
@@ -35,6 +38,14 @@ async def fetch(
     raise_for_status(response.status, response.headers, response.body, model)
     notes += [message for message in header_messages(response.headers, model) if message not in notes]
     return response
+
+
+@dataclass(slots=True)
+class ListSizes:
+    """How long a set's pages and lists were when last read. It only decides what is sent side by side."""
+
+    page_limit: int | None = None  # 0 if no page was cut short; None until a long one was asked for
+    rows: dict[Hashable, int] = field(default_factory=dict)  # by the kind of list
 
 
 @dataclass(slots=True)
@@ -52,6 +63,7 @@ class RowSource:
     search: Options = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     custom_options: Options = field(default_factory=dict)  # a product's own, sent with every request
+    sizes: ListSizes = field(default_factory=ListSizes)
 
     @property
     def model(self) -> Model:
@@ -74,6 +86,34 @@ class RowSource:
     @property
     def can_top(self) -> bool:
         return self.scope.entity_set.topable and self.accepts("$top")
+
+    @property
+    def page_limit(self) -> int | None:
+        """The most rows that the service is likely to send at once; 0 for any number, None if unknown."""
+        seen = self.sizes.page_limit
+        return self.model.dialect.usual_page_limit if seen is None else seen
+
+    @property
+    def expected_rows(self) -> int | None:
+        """How many rows the last list of this kind had."""
+        return self.sizes.rows.get(self._kind_of_list) if self.sizes.rows else None
+
+    @property
+    def _kind_of_list(self) -> Hashable:
+        """The conditions without their values. The length tells a long list of values from a short one."""
+        return self.filter and shape(self.filter.root), len(self.filter_text()).bit_length(), *self.search
+
+    def note_count(self, count: int | None) -> None:
+        if count is not None:
+            self.sizes.rows[self._kind_of_list] = count
+
+    def note_sizes(self, first: ResponsePage, is_cut_short: bool) -> None:
+        """Remember what the first page of a long read shows."""
+        self.note_count(first.count)
+        if is_cut_short:
+            self.sizes.page_limit = len(first.rows)
+        elif len(first.rows) > (self.page_limit or 0):
+            self.sizes.page_limit = 0
 
     def accepts(self, option: Hashable) -> bool:
         """False if the service was seen to refuse this part of a request."""
@@ -141,15 +181,22 @@ class RowSource:
     async def window(self, options: Options, skip: int, size: int, sample: int = 0) -> ResponsePage:
         """`size` rows, however many pages the service needs; up to `sample` if one page has them."""
         limit = max(size, sample)
-        first = last = await self.page({**options, **self.paging_options(skip, limit)})
-        rows = first.rows
-        count = None if first.next_link and first.count == len(rows) else first.count  # of the page alone
+        return await self.read_on(await self.first_page(options, skip, limit), size, limit)
+
+    async def first_page(self, options: Options, skip: int, size: int) -> ResponsePage:
+        """As many of `size` rows as the service sends at once, with no count that is of the page alone."""
+        page = await self.page({**options, **self.paging_options(skip, size)})
+        return page._replace(count=None) if page.next_link and page.count == len(page.rows) else page
+
+    async def read_on(self, first: ResponsePage, size: int, limit: int) -> ResponsePage:
+        """A page with those that its next links lead to: at least `size` rows, and at most `limit`."""
+        rows, last = first.rows, first
         if len(rows) < size and first.next_link:
             async for last in self.pages_after(first):
                 rows += last.rows
                 if len(rows) >= size:
                     break
-        return ResponsePage(rows[:limit], count, last.next_link)
+        return ResponsePage(rows[:limit], first.count, last.next_link)
 
     def for_probes(self) -> "RowSource":
         """This source for requests that only check an answer: not retried, and with no messages passed on."""
@@ -180,6 +227,13 @@ class RowSource:
         # Any other failure may be temporary, or apply only to this caller or filter.
         self.capabilities["count"] = response.status not in (200, 404, 405, 501)
         return None
+
+
+def is_cut_short(page: ResponsePage, skip: int, asked: int) -> bool:
+    """Whether a page seems to end at the service's own limit. With no next link, that is a round number."""
+    length = len(page.rows)
+    goes_on = bool(page.next_link) or (length % 50 == 0 and (page.count or 0) > skip + length)
+    return goes_on and _MIN_PAGE_LIMIT <= length < asked
 
 
 def identity_fields(selection: Selection) -> list[str]:

@@ -33,6 +33,7 @@ from spile.tools.read.common import (
     recording_versions,
     truncated_expand_notes,
 )
+from spile.tools.read.page_room import rows_to_fill, rows_to_read
 from spile.tools.read.paging import Pager
 
 
@@ -68,13 +69,14 @@ async def plan(call: ToolCall, arguments: Arguments) -> Plan:
 
     pager = Pager(call, target, source, arguments)
 
-    async def read() -> ContinuedPage[tuple[RawRow, Row]]:
+    as_objects, limit = arguments.get("format") == "objects", settings.max_response_bytes
+
+    async def read(size: int) -> ContinuedPage[tuple[RawRow, Row]]:
         return await amounts.read(
-            lambda fields: pager.page_of_rows(PageQuery(source, fields, sorts, skip, top))
+            lambda fields: pager.page_of_rows(PageQuery(source, fields, sorts, skip, size))
         )
 
-    async def run() -> Answer:
-        page = await (with_search_fallback(source, read, apply) if search else read())
+    def result_of(page: ContinuedPage[tuple[RawRow, Row]]) -> ResultSet:
         found, raws = page.window, [raw for raw, _ in page.window.items]
         selection, notes = amounts.selection, [*dict.fromkeys(source.notes), *amounts.notes, *page.notes]
         if found.count is None:
@@ -83,22 +85,36 @@ async def plan(call: ToolCall, arguments: Arguments) -> Plan:
             notes += empty_result_hints(source.model, source.filter)
         notes += truncated_expand_notes(selection, raws)
         rows = [project_row(selection, row) for _, row in found.items]
-        result = ResultSet(
+        return ResultSet(
             columns_of(selection, source.scope.type.keys),
             rows,
             notes,
             skip=skip,
             count=found.count,
             more=found.more,
-            foldable=arguments.get("format") != "objects",
+            foldable=not as_objects,
         )
 
+    async def run() -> Answer:
+        size = (
+            top if call.client.takes_result_sets else rows_to_read(top, amounts.selection, as_objects, limit)
+        )
+        while True:
+            page = await (with_search_fallback(source, partial(read, size), apply) if search else read(size))
+            result = result_of(page)
+            if size == top or not result.more or (filling := rows_to_fill(result, limit)) <= size:
+                break
+            size = min(filling, top)
+
         async def on_shown(shown: int) -> None:
-            whole = not (skip or result.more or search or arguments.get("filter")) and shown == len(rows)
+            whole = not (skip or result.more or search or arguments.get("filter")) and shown == len(
+                result.rows
+            )
             whole_list = location.steps[-1].field if whole and location.parents else ""
             async with recording_versions(call, target.service) as versions:
                 if versions:
-                    versions.remember_read(selection, raws[:shown], None, location.parents, whole_list)
+                    raws = [raw for raw, _ in page.window.items[:shown]]
+                    versions.remember_read(amounts.selection, raws, None, location.parents, whole_list)
             await pager.remember(page, shown)
 
         return Answer({}, result=result, on_shown=on_shown)

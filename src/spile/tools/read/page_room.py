@@ -1,0 +1,43 @@
+"""How many rows to read for a large `top`, so that a page is full and few are read that it cannot show."""
+
+from spile.core.result_set import ResultSet
+from spile.odata import edm
+from spile.odata.model import Property
+from spile.odata.selection import Selection
+from spile.tools.answers.rendering import render
+from spile.util import jsonio
+
+_FEW_ROWS = 200  # so many are read however wide they are
+_SPARE = 1.25  # a second read costs more than some rows too many
+_VALUE_BYTES = {"date": 13, "datetime": 23, "guid": 39, "decimal": 7}
+_OTHER_VALUE_BYTES = 5
+_UNBOUNDED_TEXT_LENGTH = 60
+_ITEMS_PER_LIST = 3
+
+
+def rows_to_read(top: int, selection: Selection, as_objects: bool, limit: int) -> int:
+    """As many of `top` rows as are likely to fill `limit` bytes, going by their fields' types."""
+    if top <= _FEW_ROWS:
+        return top
+    return min(top, max(_FEW_ROWS, int(_SPARE * limit / _likely_bytes(selection, as_objects))))
+
+
+def rows_to_fill(result: ResultSet, limit: int) -> int:
+    """How many rows like these would fill `limit` bytes; their own number if they do."""
+    value, shown = render(result, limit)
+    return len(result.rows) if shown < len(result.rows) else int(_SPARE * shown * limit / jsonio.size(value))
+
+
+def _likely_bytes(level: Selection, as_objects: bool) -> int:
+    total = len("[]")
+    for name, step in level.members.items():
+        size = _OTHER_VALUE_BYTES
+        if child := level.children.get(name):
+            size = _likely_bytes(child, as_objects)
+        elif isinstance(field := step.member, Property) and not step.structured:
+            if (family := edm.family(level.scope.model, field)) == "string":
+                size = len('"",') + (field.max_length or _UNBOUNDED_TEXT_LENGTH) // 4  # most are part empty
+            else:
+                size = _VALUE_BYTES.get(family, size)
+        total += size * (_ITEMS_PER_LIST if step.member.collection else 1) + as_objects * len(f'"{name}":')
+    return total

@@ -1,0 +1,97 @@
+"""A large `top`: bytes bound the page, and the service's own pages are read side by side."""
+
+import pytest
+
+from tests.support.careless_service import CarelessSet, careless_service, sample_rows
+from tests.support.harness import agent_for, read_all_pages
+from tests.support.waits import waits_of
+
+IDS = {"entitySet": "Items", "select": "ID"}
+
+
+def ids(page):
+    return [row[0] for row in page["rows"]]
+
+
+@pytest.mark.parametrize(
+    ("paging", "first", "again"),
+    [
+        ({}, 1, 1),
+        ({"page_limit": 1000, "next_links": True}, 2, 1),
+        ({"page_limit": 1000}, 2, 1),
+        ({"page_limit": 100, "next_links": True}, 4, 4),  # eight requests of a call run at once
+    ],
+)
+async def test_thousands_of_ids_come_in_one_call(tmp_path, paging, first, again):
+    with careless_service({"Items": CarelessSet(sample_rows(2100), **paging)}) as service:
+        async with agent_for(tmp_path, service.url) as agent:
+            await agent.text("describe_entity", entitySet="Items")
+            for most in first, again:
+                assert (await waits_of(agent.call("query_entity", **IDS, top=5000))).count <= most
+            page = await agent.call("query_entity", **IDS, top=5000)
+    assert page == {"columns": ["ID"], "rows": [[each] for each in range(1, 2101)], "count": 2100}
+
+
+@pytest.mark.parametrize(
+    "flaws",
+    [
+        {},
+        {"ignored": ("$skip",)},
+        {"refused": {"$skip": 501}},
+        {"ignored": ("$top",)},
+        {"inline_count": "none"},
+        {"inline_count": "page"},
+        {"inline_count": "capped"},
+    ],
+)
+async def test_a_long_page_has_each_row_once_however_the_service_pages(tmp_path, flaws):
+    items = CarelessSet(sample_rows(730), page_limit=100, next_links=True, **flaws)
+    with careless_service({"Items": items}) as service:
+        async with agent_for(tmp_path, service.url) as agent:
+            for top in 450, 199, 298, 730, 5000:
+                page = await agent.call("query_entity", **IDS, top=top)
+                assert ids(page) == list(range(1, min(top, 730) + 1))
+                assert page.get("nextSkip") == (top if top < 730 else None)
+            assert [row["ID"] for row in await read_all_pages(agent, **IDS, top=310)] == list(range(1, 731))
+
+
+async def test_parts_that_do_not_join_are_not_used(tmp_path):
+    class Shifting(CarelessSet):
+        def answer(self, given, counting, version):
+            if given.get("$skip") == "198":  # as if a row before had gone meanwhile
+                given["$skip"] = "199"
+            return super().answer(given, counting, version)
+
+    with careless_service({"Items": Shifting(sample_rows(430), page_limit=100, next_links=True)}) as service:
+        async with agent_for(tmp_path, service.url) as agent:
+            assert ids(await agent.call("query_entity", **IDS, top=5000)) == list(range(1, 431))
+
+
+async def test_a_short_list_costs_one_request_whatever_the_top(tmp_path):
+    with careless_service(
+        {"Items": CarelessSet(sample_rows(430), page_limit=100, next_links=True)}
+    ) as service:
+        async with agent_for(tmp_path, service.url) as agent:
+            await agent.call("query_entity", **IDS, top=5000)
+            service.requests.clear()
+            assert ids(await agent.call("query_entity", **IDS, top=5000, filter="ID eq 7")) == [7]
+            assert len(service.requests) == 1
+
+
+@pytest.mark.parametrize("form", ["table", "objects"])
+async def test_few_more_rows_are_read_than_fit(tmp_path, form):
+    with careless_service({"Items": CarelessSet(sample_rows(5100))}) as service:
+        async with agent_for(tmp_path, service.url) as agent:
+            page = await agent.call("query_entity", entitySet="Items", top=5000, format=form)
+    (request,) = service.requests
+    shown, asked = len(page["rows"]), int(request.query.rpartition("top=")[2])
+    assert 200 < shown < asked < 2 * shown
+    assert page["notes"] == [f"Only {shown} rows fit the size limit; go on with skip={shown}."]
+
+
+async def test_rows_that_are_shorter_than_their_types_suggest_still_fill_the_page(tmp_path):
+    rows = [row | {"Name": "", "Customer": "", "Plant": "", "Status": ""} for row in sample_rows(2600)]
+    with careless_service({"Items": CarelessSet(rows)}) as service:
+        async with agent_for(tmp_path, service.url) as agent:
+            page = await agent.call("query_entity", entitySet="Items", top=2500)
+    assert (ids(page), page["nextSkip"]) == (list(range(1, 2501)), 2500)
