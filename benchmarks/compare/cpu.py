@@ -20,7 +20,7 @@ from benchmarks.driver.usage import cpu_seconds
 
 NAMES = (SPILE, *PEERS, BARE)
 WARM_UP = {PROXY: 3000}  # calls, for Node's JIT; 200 for the others
-CALLS = {25: 200, 200: 100}  # in a round, by rows
+CALLS = {25: 400, 200: 300}  # in a round, by rows; CPU time is counted in steps of 10 ms
 ROUNDS = 5
 
 

@@ -101,10 +101,13 @@ def truncated_expand_notes(selection: Selection, raws: Sequence[RawRow]) -> list
     ]
 
 
+def project_rows(selection: Selection, rows: list[Row]) -> list[Row]:
+    """The selected fields of rows that may hold more; one that a row lacks is null."""
+    plain = None if selection.children else selection.members.keys()
+    return [row if row.keys() == plain else project_row(selection, row) for row in rows]
+
+
 def project_row(selection: Selection, row: Row) -> Row:
-    """The selected fields of a row that may hold more; one that it lacks is null."""
-    if not selection.children and row.keys() == selection.members.keys():
-        return row
     shown = {}
     for name in selection.members:
         value, child = row.get(name), selection.children.get(name)

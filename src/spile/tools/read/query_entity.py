@@ -1,24 +1,19 @@
 """The planner of `query_entity`."""
 
-from collections.abc import Collection, Sequence
 from functools import partial
 
 from spile.core.plan import Answer, Plan
 from spile.core.result_set import ResultSet, Row
-from spile.odata.model import ACTIVE
-from spile.odata.paths import path_text
 from spile.odata.read.amounts import with_units
 from spile.odata.read.conditions import apply_conditions, with_search_fallback
 from spile.odata.read.continuation import ContinuedPage
-from spile.odata.read.default_columns import default_fields
 from spile.odata.read.effective_dates import related_period_notes
 from spile.odata.read.empty_result import empty_result_hints
+from spile.odata.read.list_selection import ListFields, list_selection
 from spile.odata.read.location import locate
-from spile.odata.read.ordering import Sort, parse_order
+from spile.odata.read.ordering import parse_order
 from spile.odata.read.query import PageQuery
-from spile.odata.read.source import RowSource
 from spile.odata.responses.payload import RawRow
-from spile.odata.selection import Selection, plain_fields, select
 from spile.tools.arguments import Arguments
 from spile.tools.definition import ToolCall
 from spile.tools.read import get_entity
@@ -27,7 +22,7 @@ from spile.tools.read.common import (
     find_target,
     open_source,
     page_size,
-    project_row,
+    project_rows,
     read_check,
     read_touches,
     recording_versions,
@@ -62,18 +57,18 @@ async def plan(call: ToolCall, arguments: Arguments) -> Plan:
     )
     conditions = apply()
     sorts = parse_order(source.scope, arguments.get("orderBy"))
-    amounts = with_units(_selection(source, arguments, sorts), may_read)
+    as_objects, limit = arguments.get("format") == "objects", settings.max_response_bytes
+    fields = ListFields(arguments.get("select", ()), arguments.get("expand", ()), as_objects, with_drafts)
+    amounts = with_units(list_selection(source, fields, sorts), may_read)
     steps = [*amounts.selection.steps(), *conditions]
     source.notes += related_period_notes(source.scope, source.custom_options, steps)
     skip, top = arguments.get("skip", 0), page_size(call, arguments, settings.default_top, source.notes)
 
     pager = Pager(call, target, source, arguments)
 
-    as_objects, limit = arguments.get("format") == "objects", settings.max_response_bytes
-
     async def read(size: int) -> ContinuedPage[tuple[RawRow, Row]]:
         return await amounts.read(
-            lambda fields: pager.page_of_rows(PageQuery(source, fields, sorts, skip, size))
+            lambda selection: pager.page_of_rows(PageQuery(source, selection, sorts, skip, size))
         )
 
     def result_of(page: ContinuedPage[tuple[RawRow, Row]]) -> ResultSet:
@@ -84,9 +79,9 @@ async def plan(call: ToolCall, arguments: Arguments) -> Plan:
         elif not found.count:
             notes += empty_result_hints(source.model, source.filter)
         notes += truncated_expand_notes(selection, raws)
-        rows = [project_row(selection, row) for _, row in found.items]
+        rows = project_rows(selection, [row for _, row in found.items])
         return ResultSet(
-            columns_of(selection, source.scope.type.keys),
+            selection.fact("columns", lambda: columns_of(selection, source.scope.type.keys)),
             rows,
             notes,
             skip=skip,
@@ -107,10 +102,8 @@ async def plan(call: ToolCall, arguments: Arguments) -> Plan:
             size = min(filling, top)
 
         async def on_shown(shown: int) -> None:
-            whole = not (skip or result.more or search or arguments.get("filter")) and shown == len(
-                result.rows
-            )
-            whole_list = location.steps[-1].field if whole and location.parents else ""
+            is_part = skip or result.more or search or arguments.get("filter") or shown < len(result.rows)
+            whole_list = location.steps[-1].field if location.parents and not is_part else ""
             async with recording_versions(call, target.service) as versions:
                 if versions:
                     raws = [raw for raw, _ in page.window.items[:shown]]
@@ -121,39 +114,3 @@ async def plan(call: ToolCall, arguments: Arguments) -> Plan:
 
     sorted_by = (step for sort in sorts for step in sort.path)
     return Plan(run, read_touches(target, [*location.steps, *steps, *sorted_by]))
-
-
-def _selection(source: RowSource, arguments: Arguments, sorts: Sequence[Sort]) -> Selection:
-    scope = source.scope
-    paths = [*(source.filter.paths() if source.filter else ()), *(sort.path for sort in sorts)]
-    wanted = [path_text(path) for path in paths]
-
-    def fill(level: Selection) -> None:
-        _default_columns(level, () if level.step else wanted, source.notes)
-
-    as_objects = arguments.get("format") == "objects"
-    names, expand = arguments.get("select", ()), arguments.get("expand", ())
-    selection = select(scope, names, expand, Selection.add_all_fields if as_objects else fill)
-    if arguments.get("includeDrafts") and ACTIVE in scope.type.keys:
-        for name in scope.type.keys:
-            if name in scope.type.properties and (name == ACTIVE or not names):
-                selection.add((scope.step(name),))
-    if scope.type.semantics == "aggregate":
-        for sort in sorts:  # the service sorts only by what is selected
-            selection.add(sort.path)
-        source.notes.append(
-            "This set is analytical: its measures are totals per combination of the other columns."
-        )
-    return selection
-
-
-def _default_columns(level: Selection, wanted: Collection[str], notes: list[str]) -> None:
-    fields = default_fields(level.scope, wanted)
-    if not (others := len(plain_fields(level.scope)) - len(fields)):
-        return level.add_all_fields()
-    level.add_fields(fields)
-    wildcard = f"{level.step.field}/*" if level.step else "*"
-    notes.append(
-        f"{level.scope.entity_set.name} has {others} more fields; name them in select, or use {wildcard}."
-    )
-    return None
