@@ -138,6 +138,12 @@ def test_the_journals_changes_are_undone(with_backends):
     assert "Intact" in with_backends.run("audit", "verify")
 
 
+async def test_a_released_undo_is_linked_to_its_change(upgraded):
+    async with agent_for(upgraded.folder) as agent:
+        links = {each.id: each.undoes for each in await gate_of(agent).journal.list() if each.undoes}
+    assert links == {CHANGES["undo"]: CHANGES["undone"]}
+
+
 def test_approvals_that_name_no_system_must_be_asked_for_again(with_backends):
     call = with_backends.call
 

@@ -34,6 +34,7 @@ class ChangeStatus:
     state: ChangeState
     failure: str = ""  # the error that it ended with
     inactive: Sequence[InactiveSource] = ()  # what must be activated for `state` to hold for running code
+    needed_approval: bool = False  # it failed only because a call that it made must be approved first
     undos: Sequence["ChangeStatus"] = ()  # oldest first, with those that failed
 
     def after(self, undos: Sequence["ChangeStatus"], *, was_undone: bool) -> "ChangeStatus":
@@ -72,11 +73,15 @@ class ChangeStatus:
 
     @property
     def label(self) -> str:
+        if self.needed_approval and self.state == "failed":
+            return "Stopped for approval"
         return "Written as inactive; needs activating" if self.needs_activating else _WORDS[self.state][0]
 
     @property
     def explanation(self) -> str:
         """The state in sentences; empty for a change that is simply done."""
+        if self.needed_approval and self.state == "failed":
+            return "It needed an approval, so nothing was written."
         if not self.needs_activating:
             return _WORDS[self.state][1]
         what = {"undone": "Its undo", "in_force": "The undo of its undo"}.get(self.state, "This undo")

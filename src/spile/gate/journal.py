@@ -21,7 +21,7 @@ from spile.store.tables import idempotency, journal
 # Built once: building a statement costs more than running it.
 _INSERT = journal.insert()
 _UPDATE = journal.update().where(journal.c.id == sql.bindparam("change"))
-_STATUS_COLUMNS = journal.c["id", "state", "undoes", "was_undone", "failure", "inactive"]
+_STATUS_COLUMNS = journal.c["id", "state", "undoes", "was_undone", "failure", "inactive", "awaited_approval"]
 
 
 class _JournalSummary(Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -185,7 +185,8 @@ def _statuses(connection: sql.Connection, rows: Sequence[sql.Row[Any]]) -> list[
 
 
 def _own_status(row: sql.Row[Any]) -> ChangeStatus:
-    return ChangeStatus(row.id, row.state, row.state, (row.failure or b"").decode(), _inactive_sources(row))
+    failure, sources = (row.failure or b"").decode(), _inactive_sources(row)
+    return ChangeStatus(row.id, row.state, row.state, failure, sources, bool(row.awaited_approval))
 
 
 def _inactive_sources(row: sql.Row[Any]) -> list[InactiveSource]:

@@ -1,11 +1,14 @@
 """Each change is shown in the state that it is really in, whatever undos followed it."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from spile.gate.change_state import ChangeStatus
 from tests.support.abap import PRICING, developer_at, failure
+from tests.support.command import run
 from tests.support.console import acting_as, console_of, signed_in
 from tests.support.gate import PASSPHRASE, gate_of, pending_approval
 from tests.support.harness import refusal
@@ -224,6 +227,7 @@ async def test_an_undo_that_deletes_an_activated_object_is_finished_by_its_owner
         )
         sap.repository.named("ZMCP_NEW").activate()
         await (await (await visitor.open("/changes")).follow("Undo…")).press(UNDO)
+        assert await states(visitor) == ["Done", "Stopped for approval"]
         [approval] = await gate_of(builder).approvals.list(None, only_open=True, limit=9)
         await gate_of(builder).approvals.approve(approval, "LEAD", PASSPHRASE)
         finished = await (await (await visitor.open("/files")).follow("Finish the undo")).press(UNDO)
@@ -231,3 +235,27 @@ async def test_an_undo_that_deletes_an_activated_object_is_finished_by_its_owner
         deletion, *_ = await gate_of(builder).journal.list()
         await builder.call("undo_change", changeId=deletion.id)
         assert (await states(visitor))[-2:] == [INACTIVE, INACTIVE]
+
+
+async def test_a_write_that_the_backend_refuses_shows_its_reason(sap, developer):
+    async with console_of(developer) as console:
+        sap.on("PUT ", failure(400))
+        await refusal(write(developer))
+        listing = await (await console.operator()).open("/changes")
+        page = await listing.follow("sap_write_source")
+        assert ("Failed" in listing.text, "Made to fail" in page.text, "Undo…" in page.text) == (
+            True,
+            True,
+            False,
+        )
+
+
+@pytest.mark.slow
+def test_with_demo_an_abap_write_is_undone_from_another_process():
+    def spile(*arguments):
+        return run(*arguments, "--demo", "--write").stdout
+
+    edit = {"objectName": PRICING, "oldText": "* 5 /", "source": "* 7 /"}
+    change_id = json.loads(spile("call", "sap_write_source", json.dumps(edit)))["changeId"]
+    assert json.loads(spile("undo", change_id))["undone"] == change_id
+    assert "* 5 /" in spile("call", "sap_read_source", json.dumps({"objectName": PRICING}))

@@ -77,6 +77,10 @@ async def _leaving_inactive(
         for name, type_, include in sources
         if OBJECT_TYPES[type_].has_drafts
     ]
+    if plan.leaves_inactive:
+        first, *rest = plan.changes
+        note = f"{first.note} It is written as inactive, which changes no running code.".lstrip()
+        plan.changes = [msgspec.structs.replace(first, note=note), *rest]
     return plan
 
 
