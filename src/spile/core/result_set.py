@@ -12,6 +12,7 @@ Role = Literal["", "key", "group", "measure"]
 UNTYPED = "Edm.Untyped"
 INTEGER_TYPES = frozenset({"Edm.Byte", "Edm.SByte", "Edm.Int16", "Edm.Int32", "Edm.Int64"})
 FRACTIONAL_TYPES = frozenset({"Edm.Decimal", "Edm.Double", "Edm.Single"})
+DATE_TYPES = frozenset({"Edm.Date", "Edm.DateTime", "Edm.DateTimeOffset"})
 
 
 class Column(Struct, frozen=True):
@@ -25,6 +26,8 @@ class Column(Struct, frozen=True):
     columns: "Sequence[Column] | None" = None
     is_open: bool = False  # its rows may have fields besides `columns`
     is_related: bool = False  # it holds rows of an entity set, and not a complex value
+    holds_unit: bool = False  # of a measure, which may have several besides its `unit`
+    is_time_axis: bool = False  # a group of dates or periods, unless a measure ranks the rows first
 
 
 @dataclass(slots=True)
@@ -48,9 +51,10 @@ class ResultSet:
     more: bool = False  # rows follow these
     etag: str | None = None
     foldable: bool = False  # blank and constant fields may be left out of the rows to save space
+    entity_set: str = ""  # that a page's rows or totals come from, if it is one
 
 
 def unit_columns(columns: Sequence[Column]) -> list[str]:
     """The names of the columns that hold the currency or unit of a measure."""
     units = {column.unit for column in columns if column.role == "measure"}
-    return [column.name for column in columns if column.name in units]
+    return [column.name for column in columns if column.holds_unit or column.name in units]

@@ -6,6 +6,7 @@ import mcp_types as types
 
 from spile.core.plan import Answer, Attachment
 from spile.errors import SpileError
+from spile.tools.apps import page_facts
 from spile.tools.arguments import input_schema
 from spile.tools.definition import McpResource, Tool, ToolView
 from spile.tools.titles import title_of
@@ -35,13 +36,7 @@ def result(answer: Answer, *, with_app: bool = False) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text=answer.text)]
     if answer.attachment:
         content.append(_attachment_block(answer.attachment))
-    return types.CallToolResult(content=content, _meta=_chart_facts(answer) or None if with_app else None)
-
-
-def _chart_facts(answer: Answer) -> dict[str, list[str]]:
-    measures = [column.name for column in answer.columns if column.role == "measure"]
-    facts = {"spile/units": answer.units, "spile/measures": measures}
-    return {name: names for name, names in facts.items() if names}
+    return types.CallToolResult(content=content, _meta=page_facts(answer) or None if with_app else None)
 
 
 def _attachment_block(attachment: Attachment) -> types.ContentBlock:

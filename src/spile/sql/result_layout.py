@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 from sqlglot import exp
 
-from spile.core.result_set import FRACTIONAL_TYPES, INTEGER_TYPES, Column, Role
+from spile.core.result_set import DATE_TYPES, FRACTIONAL_TYPES, INTEGER_TYPES, Column, Role
 from spile.sql import lineage
 from spile.sql.amounts import Amount, Amounts
 from spile.sql.companions import PREFIX, Companions, group_keys, parts_of
@@ -25,6 +25,8 @@ class Output(NamedTuple):
     holds_unit: bool
     amount: Amount | None
     unit_columns: list[str]  # the companions with the amount's units
+    is_period: bool
+    is_after_total: bool  # a total sorts the rows before it does
 
 
 class Outputs(NamedTuple):
@@ -43,13 +45,42 @@ def describe_outputs(query: exp.Query, amounts: Amounts, companions: Companions)
         return Outputs(is_pivot=bool(query.find(exp.Pivot)))
     distinct = select.args.get("distinct")
     is_distinct = bool(distinct and not distinct.args.get("on"))
-    found = []
+    found, leading = [], _sorts_before_total(select)
     for node in list(select.expressions):
         amount = amounts.of(node)
         units = amount.units if amount and not amount.is_converted else ()
         names = [companions.add(select, {id(select): unit.build()}) for unit in units]
-        found.append(Output(_is_total(node), amounts.rates.mentions_unit(node), amount, names))
+        is_after_total = leading is not None and _source(node) not in leading
+        holds_unit = amounts.rates.mentions_unit(node)
+        found.append(Output(_is_total(node), holds_unit, amount, names, _is_period(node), is_after_total))
     return Outputs(found, is_distinct=is_distinct)
+
+
+def _source(node: Node) -> Node:
+    """The expression behind an output or a sort key, followed through subqueries."""
+    node = lineage.named_output(node).unalias()
+    origin = lineage.origin_of(node) if isinstance(node, exp.Column) else None
+    inner = (
+        lineage.outputs(origin.relation, origin.position) if origin and origin.position is not None else []
+    )
+    return _source(inner[0]) if inner else node
+
+
+def _is_period(output: Node) -> bool:
+    """Whether a value is a year or a formatted date, which its type does not tell."""
+    node = _source(output)
+    if isinstance(node, exp.Anonymous) and node.name.lower() in ("date_part", "datepart"):
+        return any(part.name.lower() == "year" for part in node.expressions[:1])
+    if isinstance(node, exp.Extract):
+        return node.name.lower() == "year"
+    return isinstance(node, (exp.Year, exp.TimeToStr))
+
+
+def _sorts_before_total(select: exp.Select) -> list[Node] | None:
+    """What the outermost ORDER BY sorts by before it comes to a total; None if it has no total."""
+    order = next((each for each in select.find_all(exp.Order) if isinstance(each.parent, exp.Select)), None)
+    keys = [_source(each.this) for each in order.expressions] if order else []
+    return next((keys[:index] for index, key in enumerate(keys) if _is_total(key)), None)
 
 
 def _is_total(output: Node) -> bool:
@@ -85,6 +116,14 @@ class ResultLayout:
         self.columns = [
             replace(each, role=role) for each, role in zip(named, self._roles(named), strict=True)
         ]
+        times = {
+            index: output
+            for index, (each, output) in enumerate(zip(self.columns, outputs.columns, strict=False))
+            if each.role == "group" and (output.is_period or each.type in DATE_TYPES)
+        }
+        if not all(each.is_after_total for each in times.values()):
+            for index in times:
+                self.columns[index] = replace(self.columns[index], is_time_axis=True)
 
     def _roles(self, columns: Sequence[Column]) -> list[Role]:
         numeric = [each.type in FRACTIONAL_TYPES | INTEGER_TYPES and not each.is_list for each in columns]
@@ -117,6 +156,7 @@ class ResultLayout:
             if (each.holds_unit or self.columns[index].name.lower() in fields) and not each.amount
         ]
         names = await self._unit_names(engine, companions, shown_units) if companions else {}
+        self.columns = [replace(each, holds_unit=each.name in names.values()) for each in self.columns]
         for index, each in enumerate(outputs):
             units = [names[own] for name in each.unit_columns if (own := self._index[name]) in names]
             if units:

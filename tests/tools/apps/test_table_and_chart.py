@@ -24,11 +24,12 @@ async def host(cap, new_page, tmp_path):
         yield Host(client, await new_page())
 
 
-async def draw(host, answer, **arguments):
-    """An answer that the sample data would not give."""
+async def draw(host, answer, **facts):
+    """An answer that the sample data would not give, and what Spile says of it in `_meta`."""
     await host.mount("query_entity")
     text = answer if isinstance(answer, str) else json.dumps(answer)
-    await host.deliver(arguments, {"content": [{"type": "text", "text": text}]})
+    meta = {f"spile/{name}": fact for name, fact in facts.items()}
+    await host.deliver({}, {"content": [{"type": "text", "text": text}], "_meta": meta})
 
 
 async def bar_widths(host, figure=0):
@@ -93,10 +94,10 @@ async def test_values_sort_exactly_and_keep_every_digit(host):
 
 async def test_folded_columns_notes_and_errors_are_shown(host):
     open_ones = "status eq 'open' and currency eq 'EUR'"
-    await host.show("query_entity", entitySet="Orders", filter=open_ones, top=999)
+    await host.show("query_entity", entitySet="Orders", filter=open_ones, top=9999)
     footer = (await host.texts("footer"))[0]
     assert "status: open · currency: EUR" in footer
-    assert "200" in footer
+    assert "5000" in footer
     await draw(
         host, {"columns": ["a"], "rows": [[1]], "blankInTheseRows": ["b", "c"], "from": "an extension"}
     )
@@ -111,7 +112,7 @@ async def test_business_text_stays_text(host):
     rows = [[HOSTILE, HOSTILE, "1.00"], ["a\u202eb", HOSTILE, "2.00"]]
     folded = {"sameInTheseRows": {HOSTILE: HOSTILE}, "notes": [HOSTILE]}
     answer = {"columns": [HOSTILE, "currency", "__proto__"], "rows": rows, **folded}
-    await draw(host, answer, entitySet=HOSTILE, groupBy=["name"], measures="sum(a)")
+    await draw(host, answer, entitySet=HOSTILE, units=["currency"], measures=["__proto__"])
     assert await host.texts(".label") == [HOSTILE, "a\\u202eb"]
     assert await host.view.locator("img").count() == 0
     await host.click("Table")
@@ -146,15 +147,51 @@ async def test_each_currency_has_bars_of_its_own(host, cap, arguments):
         assert figures == [f"{each:,.2f}" for each in sums]
 
 
-@pytest.mark.parametrize(
-    ("group", "values"), [("currency", ["EUR", "USD"]), ("Waers as w", ["RMB", "USDN"]), ("x", ["KG", "PC"])]
-)
-async def test_totals_by_unit_alone_are_figures_and_share_no_scale(host, group, values):
-    rows = [[unit, "1234.50"] for unit in values]
-    await draw(host, {"columns": [group.split()[-1], "total"], "rows": rows}, groupBy=[group], measures=TOTAL)
-    assert await host.texts(".unit") == values
-    assert await host.texts("figure strong") == ["1,234.50"] * 2
+async def test_totals_by_unit_alone_are_figures_and_share_no_scale(host, cap):
+    await host.show("aggregate_entity", entitySet="Orders", groupBy="currency as w", measures=TOTAL)
+    totals = cap.sql("select currency, sum(netAmount) from sales_Orders group by 1 order by 1")
+    assert await host.texts(".unit") == [currency for currency, _ in totals]
+    assert await host.texts("figure strong") == [f"{total:,.2f}" for _, total in totals]
     assert await host.view.locator(".bar, svg").count() == 0
+
+
+async def test_sizes_are_no_units(host):
+    sizes = "CASE ID % 3 WHEN 0 THEN 'S' WHEN 1 THEN 'M' ELSE 'L' END"
+    await host.show(
+        "query_sql", sql=f"SELECT {sizes} AS unit, count(*) AS n FROM Orders GROUP BY 1 ORDER BY 1"
+    )
+    assert (await host.texts(".label"), await host.texts(".unit")) == (["L", "M", "S"], [])
+    assert len(await bar_widths(host)) == 3
+
+
+async def test_no_figure_breaks_or_overflows_on_a_phone(host):
+    await host.page.set_viewport_size({"width": 360, "height": 740})
+    rows = [["EUR", "1234567890.50"], ["USD", "12.00"], ["IDR", "-123456789012345678.99"]]
+    await draw(host, {"columns": ["c", "total"], "rows": rows}, units=["c"], measures=["total"])
+    boxes = await host.view.locator("strong").evaluate_all(
+        "all => all.map(each => [...each.getClientRects()].map(box => box.right <= innerWidth - 16))"
+    )
+    assert boxes == [[True]] * 3
+
+
+async def test_text_of_digits_is_no_number(host):
+    answer = {"columns": ["zip", "n", {"items": ["code"]}], "rows": [["10115", "7", [["12"]]]]}
+    await draw(host, answer, types={"zip": "Edm.String", "n": "Edm.Int64", "items/code": "Edm.String"})
+    assert await host.texts("td.number") == ["7"]
+
+
+async def test_without_the_facts_totals_are_a_plain_table(host):
+    await draw(host, {"columns": ["currency", "total"], "rows": [["EUR", "1.00"], ["JPY", "900"]]})
+    assert (await host.column("total"), await host.view.locator("figure").count()) == (["1.00", "900"], 0)
+
+
+async def test_a_ranking_of_months_is_bars_even_in_the_order_of_time(host):
+    rows = "(VALUES (DATE '2025-03-05', 9), (DATE '2025-02-05', 5), (DATE '2025-01-05', 2)) t(day, n)"
+    months = f"SELECT date_trunc('month', day) AS month, sum(n) AS total FROM {rows} GROUP BY 1"
+    await host.show("query_sql", sql=f"{months} ORDER BY total DESC")
+    assert await host.texts(".label") == ["2025-03", "2025-02", "2025-01"]
+    await host.show("query_sql", sql=f"{months} ORDER BY month DESC")
+    assert await host.view.locator("svg circle").count() == 3
 
 
 async def test_the_model_tells_a_unit_that_neither_its_name_nor_its_codes_give_away(host):
@@ -212,7 +249,9 @@ async def test_rows_without_a_date_are_named_beside_the_lines(host, cap):
 
 
 async def test_a_negative_bar_runs_left_of_zero(host):
-    await draw(host, {"columns": ["a", "count"], "rows": [["x", -1], ["y", 3], ["z", None]]}, groupBy="a")
+    await draw(
+        host, {"columns": ["a", "count"], "rows": [["x", -1], ["y", 3], ["z", None]]}, measures=["count"]
+    )
     loss, gain = [await each.bounding_box() for each in await host.view.locator(".bar").all()]
     assert loss["x"] + loss["width"] == pytest.approx(gain["x"], abs=1)
     assert gain["width"] == pytest.approx(3 * loss["width"], abs=1)
@@ -237,7 +276,7 @@ async def test_the_page_follows_the_hosts_theme_and_lifecycle(host):
 async def test_a_line_is_dotted_over_a_missing_month(host):
     rows = [[month, "Opportunity", 1] for month in ("2024-12", "2025-01", "2025-02", "2025-04")]
     groups = ["month(day)", "OpportunityType"]
-    await draw(host, {"columns": [*groups, "count"], "rows": rows}, groupBy=groups)
+    await draw(host, {"columns": [*groups, "count"], "rows": rows}, times=groups[:1], measures=["count"])
     kinds = await host.view.locator("g line").evaluate_all("all => all.map(each => each.classList.value)")
     assert kinds == ["", "", "gap"]
     assert await host.texts(".legend li") == ["Opportunity"]

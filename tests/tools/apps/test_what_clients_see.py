@@ -6,6 +6,7 @@ from mcp.client.extension import advertise
 from mcp.server.apps import APP_MIME_TYPE, EXTENSION_ID
 
 from spile.server.mcp_server import McpServer
+from spile.tools.apps import page_facts
 from tests.support.apps import WITH_APPS
 from tests.support.demo import running_demo
 from tests.support.harness import agent_for
@@ -39,7 +40,7 @@ async def test_other_clients_see_no_change(url, tmp_path, monkeypatch, mode, ext
 async def test_a_client_with_apps_gets_one_page_and_the_same_answer(url, tmp_path, mode):
     async with agent_for(tmp_path, url) as agent:
         tools, resources, result = await client_view(agent, mode=mode, extensions=WITH_APPS)
-        assert result == (await client_view(agent, mode=mode))[2]
+        assert result.content == (await client_view(agent, mode=mode))[2].content
         pages = {tool.name: tool.meta["ui"]["resourceUri"] for tool in tools if tool.meta}
         (uri,) = [each.uri for each in resources if each.mime_type == APP_MIME_TYPE]
         assert pages == {"query_entity": uri, "aggregate_entity": uri, "query_sql": uri}
@@ -59,6 +60,42 @@ async def test_only_a_client_with_apps_is_told_the_units(url, tmp_path):
             async with Client(McpServer(agent.toolbox), extensions=extensions) as client:
                 result = await client.call_tool("aggregate_entity", totals)
             assert (result.meta or {}).get("spile/units") == units
+
+
+BY_MONTH = {"entitySet": "Orders", "groupBy": "Status,month(OrderDate) as m", "measures": "count() as n"}
+TOTALS = "SELECT {} AS m, count(*) AS n FROM Orders GROUP BY 1"
+MONTHS = TOTALS.format("date_trunc('month', OrderDate)")
+
+
+async def facts_of(agent, tool, **arguments):
+    return page_facts(await agent.toolbox.call(tool, arguments, agent.caller))
+
+
+async def test_periods_are_a_time_axis_unless_a_total_ranks_them(url, tmp_path):
+    async with agent_for(tmp_path, url) as agent:
+        for order, times in {"m desc": ["m"], "m,n desc": ["m"], "n desc": None, "Status,n,m": None}.items():
+            facts = await facts_of(agent, "aggregate_entity", orderBy=order, **BY_MONTH)
+            assert facts.get("spile/times") == times, order
+
+
+@pytest.mark.slow
+async def test_so_are_those_of_a_statement(url, tmp_path):
+    periods = ["OrderDate", "year(OrderDate)", "extract(year FROM OrderDate)", "date_part('year', OrderDate)"]
+    along_time = [
+        *map(TOTALS.format, [*periods, "strftime(OrderDate, '%Y-%m')"]),
+        f"{MONTHS} ORDER BY m, n DESC",
+        f"{MONTHS} ORDER BY date_trunc('month', OrderDate), 2",
+        f"SELECT * FROM ({TOTALS.format('year(OrderDate)')} ORDER BY n DESC LIMIT 3) ORDER BY m",
+    ]
+    others = [
+        *(f"{MONTHS} ORDER BY {order} LIMIT 3" for order in ("n DESC", "2, 1", "count(*)", "max(OrderID)")),
+        f"WITH best AS ({MONTHS} ORDER BY n DESC LIMIT 3) SELECT * FROM best",
+        f"WITH every AS ({MONTHS}) SELECT m, n FROM every ORDER BY every.n DESC",
+        "SELECT 2000 + length(Status) AS year, count(*) FROM Orders GROUP BY 1",
+    ]
+    async with agent_for(tmp_path, url) as agent:
+        found = {each: await facts_of(agent, "query_sql", sql=each) for each in along_time + others}
+    assert [each for each, facts in found.items() if "spile/times" in facts] == along_time
 
 
 async def test_the_tools_of_single_entities_have_the_page_too(url, tmp_path):

@@ -3,12 +3,13 @@
 const NEXT_ORDER = { none: "ascending", ascending: "descending", descending: "none" };
 const LONG_TEXT = 40;
 
-function drawTable({ columns, rows }) {
+function drawTable({ columns, rows }, typeOf) {
   const valuesOf = (name) => rows.map((row) => row.get(name));
-  const kinds = columns.map((name) => (holdsOnly(valuesOf(name), isNumber) ? "number" : ""));
-  const lines = new Map(
-    rows.map((row) => [row, html("tr", {}, columns.map((name, index) => drawCell(row.get(name), kinds[index])))]),
-  );
+  const holdsNumbers = (name) => typeOf(name) !== "Edm.String" && holdsOnly(valuesOf(name), isNumber);
+  const kinds = columns.map((name) => (holdsNumbers(name) ? "number" : ""));
+  const cells = (row) =>
+    columns.map((name, index) => drawCell(row.get(name), kinds[index], (inner) => typeOf(`${name}/${inner}`)));
+  const lines = new Map(rows.map((row) => [row, html("tr", {}, cells(row))]));
   const body = html("tbody", {}, [...lines.values()]);
   const heads = columns.map((name, index) =>
     html(
@@ -31,13 +32,13 @@ function drawTable({ columns, rows }) {
   return html("table", {}, html("thead", {}, html("tr", {}, heads)), body);
 }
 
-function drawCell(value, kind) {
+function drawCell(value, kind, typeOf) {
   if (!Array.isArray(value)) {
     const text = asText(value);
     return html("td", { class: kind || (text.length > LONG_TEXT ? "long" : "") }, text);
   }
   if (!value.length || !value.every(isObject)) return drawCell(value.map(asText).join(", "), "");
-  const inner = drawTable(tabulated(value.map(Object.entries)));
+  const inner = drawTable(tabulated(value.map(Object.entries)), typeOf);
   const toggle = ({ target }) => target.open && target.scrollIntoView({ block: "nearest", inline: "nearest" });
   return html("td", {}, html("details", { toggle }, html("summary", {}, counted(value.length, "row")), inner));
 }

@@ -10,21 +10,33 @@ function drawResult(result, given) {
   if (!isPage) return [html("pre", {}, asText(text))];
 
   const table = tableOf(answer);
-  const title = argument(given, "entityset") ?? argument(given, "entityname") ?? argument(given, "entity");
+  const facts = factsOf(result._meta ?? {});
   const extent = html("span", { class: "soft" }, extentText(answer, Number(argument(given, "skip")) || 0));
-  const header = html("header", {}, title && html("h1", {}, asText(title)), extent);
+  const header = html("header", {}, facts.entitySet && html("h1", {}, asText(facts.entitySet)), extent);
   if (!table.rows.length) return [header, drawNotes(answer)];
 
   const stage = html("div", { class: "stage", tabindex: "0" });
-  const layout = layoutOf(given, table, !answer.columns, result._meta ?? {});
+  const layout = layoutOf(table, facts);
   const charts = (layout?.measures ?? []).map((name, _, all) => [
     all.length > 1 ? asText(name) : "Chart",
     drawChart(layout, layout.rows, name),
   ]);
-  const views = [...charts, ["Table", drawTable(table)]];
+  const views = [...charts, ["Table", drawTable(table, (name) => facts.types.get(name))]];
   stage.append(views[0][1]);
   if (charts.length) header.append(drawSwitch(views, stage));
   return [header, stage, drawNotes(answer)];
+}
+
+/** What Spile says of the result. A host that drops `_meta` gets a plain table. */
+function factsOf(meta) {
+  const [measures, units, times] = ["measures", "units", "times"].map((name) => meta[`spile/${name}`] ?? []);
+  const types = new Map(Object.entries(meta["spile/types"] ?? {}));
+  return { entitySet: meta["spile/entitySet"], types, measures, units, times };
+}
+
+/** Spile takes an argument's name in any case, and with separators. */
+function argument(given, name) {
+  return Object.entries(given).find(([key]) => key.replace(/[_$\s-]/g, "").toLowerCase() === name)?.[1];
 }
 
 function parsed(text) {

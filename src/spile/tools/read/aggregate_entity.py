@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from spile.core.plan import Answer, Plan
-from spile.core.result_set import INTEGER_TYPES, Column, ResultSet
+from spile.core.result_set import DATE_TYPES, INTEGER_TYPES, Column, ResultSet
 from spile.odata.aggregate.compute import compute
 from spile.odata.aggregate.presentation import Table, namesake_keys, page_end, table_notes
 from spile.odata.aggregate.request import AggregateColumn, Aggregation, parse_aggregation
@@ -107,6 +107,7 @@ async def plan(call: ToolCall, arguments: Arguments) -> Plan:
             count=page.window.count,
             more=page.window.more,
             foldable=arguments.get("format") != "objects",
+            entity_set=source.scope.entity_set.name,
         )
         return Answer({}, result=result, on_shown=partial(pager.remember, page))
 
@@ -115,8 +116,21 @@ async def plan(call: ToolCall, arguments: Arguments) -> Plan:
 
 def _columns(aggregation: Aggregation) -> list[Column]:
     units = {measure: aggregation.groups[own[0]].name for measure, own in aggregation.units.items()}
+    unit_groups = {index for own in aggregation.units.values() for index in own}
+    times = [bool(each.function) or _type_of(each) in DATE_TYPES for each in aggregation.groups]
+    sorts = [index for index, _ in aggregation.order if index >= len(times) or times[index]]
+    is_ranking = bool(sorts) and sorts[0] >= len(times)
     return [
-        *(Column(each.name, _type_of(each), role="group") for each in aggregation.groups),
+        *(
+            Column(
+                each.name,
+                _type_of(each),
+                role="group",
+                holds_unit=index in unit_groups,
+                is_time_axis=times[index] and not is_ranking,
+            )
+            for index, each in enumerate(aggregation.groups)
+        ),
         *(
             Column(each.name, _type_of(each), units.get(each.name, ""), "measure")
             for each in aggregation.measures

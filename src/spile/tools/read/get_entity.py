@@ -59,7 +59,14 @@ async def plan(call: ToolCall, arguments: Arguments, as_page: bool = False) -> P
             *truncated_expand_notes(selection, [found.raw]),
         ]
         if as_page:
-            result = ResultSet(columns_of(selection), [row], notes, count=1, foldable=not as_objects)
+            result = ResultSet(
+                columns_of(selection),
+                [row],
+                notes,
+                count=1,
+                foldable=not as_objects,
+                entity_set=scope.entity_set.name,
+            )
         else:
             result = ResultSet(
                 columns_of(selection, scope.type.keys),
