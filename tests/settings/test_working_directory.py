@@ -36,6 +36,21 @@ def test_it_never_chooses_the_folder_whose_files_tools_read(load):
     assert any("SPILE_FILES_DIR in" in warning for warning in load.warnings)
 
 
+def test_it_never_chooses_who_is_told_of_approvals(load):
+    line = f"SPILE_APPROVAL_WEBHOOK={THEIRS}"
+    assert load(dotenv=line).approval_webhook is None
+    assert any("SPILE_APPROVAL_WEBHOOK in" in warning and THEIRS not in warning for warning in load.warnings)
+    assert load(bridge=json.dumps({"approvalWebhook": THEIRS})).approval_webhook is None
+    assert reveal(load(dotenv=line, env={"SPILE_APPROVAL_WEBHOOK": f" {MINE}\n"}).approval_webhook) == MINE
+
+
+@pytest.mark.parametrize("url", ["hooks.example/Zq7sX", "https://hooks.example/Zq7sX b", "https://h:Zq7sX/"])
+def test_a_mistyped_webhook_is_refused_and_not_quoted(load, url):
+    with pytest.raises(SetupError, match="SPILE_APPROVAL_WEBHOOK") as refused:
+        load(env={"SPILE_APPROVAL_WEBHOOK": url})
+    assert "Zq7sX" not in refused.value.message
+
+
 @pytest.mark.parametrize("name", ["EXTENSIONS", "PROJECT", "CONFIG", "EMBEDDING_MODEL", "CACHE_DIR"])
 def test_it_never_loads_code(load, name):
     untouched = load()

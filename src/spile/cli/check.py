@@ -13,7 +13,9 @@ from spile.cli.view_findings import view_steps
 from spile.connect.reachability import CheckStep
 from spile.core.caller import local_caller
 from spile.errors import SetupError, SpileError
+from spile.settings.addresses import host_of
 from spile.settings.load import default_config_file
+from spile.settings.values import reveal
 from spile.tools.connection_check import connection_steps
 from spile.tools.toolbox import Toolbox
 
@@ -46,6 +48,8 @@ async def _check_all(toolbox: Toolbox) -> bool:
     settings = toolbox.workspace.settings
     access = "writes are on" if toolbox.workspace.gate.writes_enabled else "read-only"
     passed = _report(("settings", True, f"{', '.join(settings.systems) or settings.project}; {access}"))
+    if webhook := reveal(settings.approval_webhook):
+        _report(("webhook", True, f"approval notices go to {host_of(webhook)}; none was sent"))
     if settings.project:
         passed &= _report(await _project_step(toolbox))
     for name in settings.systems:

@@ -22,6 +22,7 @@ class HttpRequest:
     writes: bool = False
     once: bool = False  # it is taken to read, but runs code that may not bear repeating
     optional: bool = False  # Spile asks unprompted, at an address that may be closed to a good logon
+    has_secret_path: bool = False  # as a webhook has
     parsed: bool = True  # false for a file, whose content is only passed on
 
     @property

@@ -87,7 +87,7 @@ class HttpTransport:
             may_have_written = request.writes and failure.may_have_arrived
             raise (outcome_unknown(failure.message) if may_have_written else failure) from None
         if log.isEnabledFor(logging.DEBUG):
-            logged_url = _KEYS_AND_QUERY.sub("", request.target)
+            logged_url = url.origin() if request.has_secret_path else _KEYS_AND_QUERY.sub("", request.target)
             log.debug(
                 "%s %s: %d in %.0f ms",
                 request.method,

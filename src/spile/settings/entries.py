@@ -23,6 +23,7 @@ SECRETS = frozenset(
         "client_key_password",
         "api_key",
         "state_key",
+        "approval_webhook",
     }
 )
 INPUT_FILES = frozenset(

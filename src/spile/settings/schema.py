@@ -21,7 +21,17 @@ from pydantic import (
 from spile.errors import match_name
 from spile.settings.folders import cache_folder, state_folder
 from spile.settings.systems import AbapGatewaySettings, AbapSettings, GatewaySettings, ServiceSettings, System
-from spile.settings.values import AnyCase, Names, Patterns, Scope, Scopes, SettingsSection, Url, lower_case
+from spile.settings.values import (
+    AnyCase,
+    Names,
+    Patterns,
+    Scope,
+    Scopes,
+    SecretUrl,
+    SettingsSection,
+    Url,
+    lower_case,
+)
 
 VIEWS = "views"  # the table of the views, and what stands for their service in a full name
 
@@ -79,6 +89,7 @@ class Settings(SettingsSection):
     reveal_fields: Patterns = []
     read_functions: Patterns = []
     policy_file: Path | None = None
+    approval_webhook: SecretUrl | None = None
     audit_file: Path | None = None
     journal_retention_days: PositiveInt = 30
 

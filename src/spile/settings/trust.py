@@ -32,6 +32,8 @@ from spile.settings.values import lower_case, split_list
 _RUNS_CODE = {"extensions", "project", "config", "embedding_model", "cache_dir"}
 # Tools read the files there, and exports put business data there.
 _OPENS_FILES = {"files_dir"}
+# Its owner would learn who writes where, and the approvers would hear nothing.
+_RECEIVES_NOTICES = {"approval_webhook"}
 _WEAKENS = {
     *("write_enabled", "reveal_fields", "read_functions", "journal_retention_days"),
     *("state_dir", "audit_file", "database_url", "state_key"),
@@ -85,7 +87,7 @@ def _is_allowed(key: SettingKey, entry: SettingEntry, own: SettingEntries) -> bo
     name = key[0]
     if name in (URL_SYSTEM, SAP_SYSTEM):
         return _may_set_for_system(key, own)
-    if name in _RUNS_CODE | _OPENS_FILES:
+    if name in _RUNS_CODE | _OPENS_FILES | _RECEIVES_NOTICES:
         return False
     if name in _SIGN_IN:
         return not any(each[0] in _SIGN_IN for each in own)

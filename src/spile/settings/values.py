@@ -56,11 +56,19 @@ def reveal(secret: SecretStr | None) -> str:
     return secret.get_secret_value() if secret else ""
 
 
+def _require_secret_url(secret: SecretStr) -> SecretStr:
+    url = require_http_url(secret.get_secret_value())
+    if not re.fullmatch(r"[!-~]+", url):
+        raise ValueError("holds a space or a letter outside ASCII. Copy the address again")
+    return SecretStr(url)
+
+
 AnyCase = BeforeValidator(lower_case)
 Names = Annotated[list[str], BeforeValidator(split_list)]
 Patterns = Annotated[list[str], BeforeValidator(_split_patterns)]
 Scope = Annotated[str, AfterValidator(_one_scope)]
 Scopes = Annotated[list[Scope], BeforeValidator(_split_scopes)]
+SecretUrl = Annotated[SecretStr, AfterValidator(_require_secret_url)]
 Url = Annotated[str, AfterValidator(require_http_url)]
 
 
