@@ -88,6 +88,7 @@ async def plan(call: ToolCall, arguments: Arguments) -> Plan:
             count=found.count,
             more=found.more,
             foldable=not as_objects,
+            entity_set=source.scope.entity_set.name,
         )
 
     async def run() -> Answer:
