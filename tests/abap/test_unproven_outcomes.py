@@ -28,7 +28,7 @@ async def test_a_write_or_an_undo_that_sap_ignores_is_no_success(developer, sap)
         await developer.error("sap_write_source", objectName=PRICING, oldText="* 6", source="* 7"),
     ]
     entry = await developer.toolbox.workspace.gate.journal.get(written["changeId"], developer.caller)
-    assert ([each["code"] for each in errors], entry.state) == (["outcome_unknown"] * 2, "done")
+    assert ([each["code"] for each in errors], entry.state) == (["outcome_unknown"] * 2, "undo_unknown")
 
 
 @pytest.mark.parametrize("answer", [failure(500), SimulatedResponse(200, [], b"<cut")], ids=["500", "cut"])

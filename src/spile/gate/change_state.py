@@ -20,7 +20,10 @@ _WORDS: dict[ChangeState, tuple[str, str]] = {
     "unknown": ("Outcome unknown", "It was sent, and it is not known whether it was written."),
     "undone": ("Undone", "This change has been undone."),
     "partly_undone": ("Partly undone", "A part of it has been undone, and the rest is in force."),
-    "undo_unknown": ("Undo not confirmed", "Its undo, or the undo of that, has not ended or has no known outcome."),
+    "undo_unknown": (
+        "Undo not confirmed",
+        "Its undo, or the undo of that, has not ended or has no known outcome.",
+    ),
     "in_force": ("In force", "Its undo has been undone, so this change is in force again."),
 }
 
