@@ -319,9 +319,8 @@ async def test_one_caller_cannot_flood_the_approvers(tmp_path, fake_system, monk
 
 async def test_business_text_cannot_add_lines_or_escapes_to_a_proposal(tmp_path, fake_system):
     async with gate_agent(tmp_path, fake_system) as agent:
-        lines = proposal_lines(
-            (await pending_approval(agent, "delete", key="1\nApproved", value="\x1b[2J\u202e\n")).proposal
-        )
+        approval = await pending_approval(agent, "delete", key="1\nApproved", value="\x1b[2J\u202e\n")
+        lines = proposal_lines(approval, lambda touch: True)
         assert all(line.isprintable() for line in lines)
         assert lines[2] == "delete Orders(1\\nApproved) in sales"
 

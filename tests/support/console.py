@@ -59,8 +59,9 @@ class Page:
         return self.texts("//main")[0]
 
     def form(self, button: str) -> tuple[str, dict[str, str]]:
-        form = self.all(f"//form[.//button[normalize-space()='{button}']]")[0]
-        return form.action, dict(form.form_values())
+        pressed = self.all(f"//form//button[normalize-space()='{button}']")[0]
+        form = next(pressed.iterancestors("form"))
+        return pressed.get("formaction", form.action), dict(form.form_values())
 
     async def press(self, button: str, **typed: str) -> "Page":
         action, fields = self.form(button)

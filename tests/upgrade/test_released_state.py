@@ -10,7 +10,10 @@ from pathlib import Path
 import pytest
 import time_machine
 
+from spile.core.caller import Caller
+from spile.server.console import sign_in_link
 from spile.util import jsonio
+from tests.support.console import console_of
 from tests.support.gate import gate_of
 from tests.support.harness import agent_for
 from tests.upgrade.record import CLASS, CUSTOMER, Installation, installation_in, make_history, read_history
@@ -88,6 +91,22 @@ def test_approvals_keep_their_states_until_they_expire(upgraded, clock):
     assert states_of(upgraded) == settled | open_ones
     clock.shift(timedelta(hours=4))
     assert states_of(upgraded) == settled | dict.fromkeys(open_ones, "expired")
+
+
+async def test_every_approval_opens_in_the_console_and_none_promises_to_run(upgraded):
+    async with agent_for(upgraded.folder) as agent, console_of(agent) as console:
+        ann = console.stranger()
+        listing = await ann.open(
+            await sign_in_link(agent.toolbox.workspace.store, console.origin, Caller("ann"))
+        )
+        pages = {name: await ann.open(f"/approvals/{each}") for name, each in APPROVALS.items()}
+    assert all(each in listing.text for each in APPROVALS.values())
+    for name in "pending", "signed", "confirmed", "granted":
+        assert "so it cannot run" in pages[name].text
+        assert pages[name].texts("//main//button") in (["Reject"], ["Take back"])
+    assert "no record of how its call ended" in pages["used"].text
+    assert "OrderItems(OrderID='0000000009',ItemID='000010')" in pages["used"].text
+    assert "Rejected by ann" in pages["rejected"].text
 
 
 async def test_every_journal_entry_is_read_with_its_stored_values(upgraded):

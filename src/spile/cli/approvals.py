@@ -1,7 +1,7 @@
 """`spile approvals`: list, show, approve and reject the calls that wait for a person."""
 
-from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import click
@@ -14,6 +14,7 @@ from spile.core.caller import local_caller
 from spile.errors import SpileError
 from spile.gate.approvals.proposal_text import proposal_lines
 from spile.gate.approvals.records import Approval
+from spile.gate.approvals.status import ApprovalStatus
 from spile.gate.gate import Gate
 from spile.settings.schema import Settings
 from spile.util import jsonio
@@ -30,17 +31,25 @@ def command() -> None:
 
 
 @command.command("list")
-@click.option("--all", "everything", is_flag=True, help="Also used, rejected and expired ones.")
+@click.option(
+    "--all", "everything", is_flag=True, help="Also those that ran, failed, were rejected or expired."
+)
 @_json_option
 @with_settings
 def list_approvals(settings: Settings, everything: bool, as_json: bool) -> None:
     """List what is pending, approved or granted, newest first."""
-    found = with_gate(settings, lambda gate: gate.approvals.list(only_open=not everything, limit=_MAX_LISTED))
+
+    async def find(gate: Gate) -> list[tuple[Approval, ApprovalStatus]]:
+        listed = await gate.approvals.list(only_open=not everything, limit=_MAX_LISTED)
+        statuses = await gate.approvals.statuses(listed)
+        return [(each, statuses[each.id]) for each in listed]
+
+    found = with_gate(settings, find)
     if as_json:
-        click.echo(jsonio.to_text([_as_json(each) for each in found]))
+        click.echo(jsonio.to_text([_as_json(*each) for each in found]))
     elif found:
         print_columns(
-            ("ID", "STATE", "NEEDS", "USER", "EXPIRES", "CALL", "SYSTEM"), [_row(each) for each in found]
+            ("ID", "STATE", "NEEDS", "USER", "EXPIRES", "CALL", "SYSTEM"), [_row(*each) for each in found]
         )
     else:
         click.echo("Nothing waits for a person.")
@@ -58,20 +67,16 @@ def list_approvals(settings: Settings, everything: bool, as_json: bool) -> None:
 def show(settings: Settings, approval_id: str, everything: bool, as_json: bool) -> None:
     """Show exactly what would change."""
 
-    async def find(gate: Gate) -> Approval:
-        found = await gate.approvals.get(approval_id)
-        if not everything:
-            return found
-        changes = await gate.approvals.all_changes(found)
-        return replace(
-            found, proposal=msgspec.structs.replace(found.proposal, changes=changes, has_list=False)
-        )
+    async def find_and_show(gate: Gate) -> None:
+        approval, unchecked = await _rechecked(settings, await gate.approvals.get(approval_id))
+        if everything:
+            approval = await gate.approvals.with_whole_list(approval)
+        if as_json:
+            click.echo(jsonio.to_text(_as_json(approval, await gate.approvals.status(approval))))
+        else:
+            await _show(gate, approval, unchecked)
 
-    approval = with_gate(settings, find)
-    if as_json:
-        click.echo(jsonio.to_text(_as_json(approval)))
-    else:
-        _show(approval)
+    with_gate(settings, find_and_show)
 
 
 @command.command()
@@ -96,9 +101,13 @@ def approve(
 
     async def decide(gate: Gate) -> Approval:
         service = gate.approvals
-        approval = await service.get(approval_id)
-        service.check(approval, approver, grant)
-        _show(approval)
+        approval, unchecked = await _rechecked(settings, await service.get(approval_id))
+        is_stale = (await service.status(approval)).name == "stale"
+        if not is_stale:  # which is refused only once it has been shown why
+            service.check(approval, approver, grant)
+        await _show(gate, approval, unchecked)
+        if is_stale:
+            service.check(approval, approver, grant)
         if approver:
             return await service.approve(
                 approval, approver, read_passphrase(approver, passphrase_stdin), grant=grant
@@ -125,34 +134,50 @@ def reject(settings: Settings, approval_id: str, name: str | None, reason: str) 
             await gate.approvals.get(approval_id), name or local_caller().name, reason
         )
 
-    click.echo(f"Rejected {with_gate(settings, decide).id}.")
+    rejected = with_gate(settings, decide)
+    click.echo(f"{'Rejected' if rejected.rejection else 'Ended the grant of'} {rejected.id}.")
 
 
-def _show(approval: Approval) -> None:
-    proposal, decision = approval.proposal, approval.decision
-    facts = [f"Approval {approval.id} is {_state_text(approval)}; expiry {local_time(proposal.expires)}."]
+async def _rechecked(settings: Settings, approval: Approval) -> tuple[Approval, str]:
+    from spile.tools.approval_recheck import recheck
+    from spile.tools.toolbox import open_toolbox
+
+    async with open_toolbox(settings) as toolbox:
+        return await recheck(toolbox, approval)
+
+
+async def _show(gate: Gate, approval: Approval, unchecked: str) -> None:
+    proposal, decision, status = approval.proposal, approval.decision, await gate.approvals.status(approval)
+    rejections = await gate.approvals.earlier_rejections(approval)
+    lines = proposal_lines(approval, partial(gate.may_show, local_caller()), rejections)
+    state = ("" if status.name in ("ran", "failed") else "is ") + _state_text(approval, status)
+    lines.append(f"Approval {approval.id} {state}; expiry {local_time(proposal.expires)}.")
     if decision:
-        facts.append(
+        lines.append(
             f"Settled by {decision.by} ({decision.how}) at {local_time(decision.time)}. {decision.note}"
         )
     elif proposal.excluded:
-        facts.append(f"The approver must not be {' or '.join(proposal.excluded)}.")
-    click.echo(printable("\n".join([*proposal_lines(proposal), *facts])))
+        lines.append(f"The approver must not be {' or '.join(proposal.excluded)}.")
+    lines += filter(
+        None, [status.events, status.change_id and f"Its change is {status.change_id}.", unchecked]
+    )
+    click.echo(printable("\n".join(lines)))
 
 
-def _state_text(approval: Approval) -> str:
-    until = approval.grants_until
-    return f"{approval.state}, granted until {local_time(until)}" if until else approval.state
+def _state_text(approval: Approval, status: ApprovalStatus) -> str:
+    if until := approval.grants_until:
+        return f"{status.name}, granted until {local_time(until)}"
+    return status.label.lower() if approval.revocation else status.name
 
 
-def _row(approval: Approval) -> tuple[str, ...]:
+def _row(approval: Approval, status: ApprovalStatus) -> tuple[str, ...]:
     proposal = approval.proposal
     targets = [change.target for change in proposal.changes]
     more = f" and {len(targets) - 1} more" if len(targets) > 1 else ""
     call = " ".join([proposal.tool, *targets[:1]]) + more
     return (
         approval.id,
-        _state_text(approval),
+        _state_text(approval, status),
         proposal.level,
         proposal.user,
         local_time(proposal.expires),
@@ -161,11 +186,20 @@ def _row(approval: Approval) -> tuple[str, ...]:
     )
 
 
-def _as_json(approval: Approval) -> dict[str, Any]:
+def _as_json(approval: Approval, status: ApprovalStatus) -> dict[str, Any]:
     fields = msgspec.structs.asdict(approval.proposal)
-    del fields["grantable"]  # for the gate alone, and no part of the printed format
+    del fields["grantable"], fields["background"]  # no part of the printed format
     if fields.pop("has_list"):
         fields["summary"] = True
     if fields.pop("systems") is not None:
         fields["systems"] = approval.proposal.system_labels
-    return {**fields, "state": approval.state, "decision": approval.decision}
+    further = {
+        "production": approval.proposal.production,
+        "status": status.name if status.name != approval.state else "",
+        "events": status.events,
+        "changeId": status.change_id,
+        "present": approval.outcome.present if approval.outcome and status.name == "stale" else {},
+        "revocation": approval.revocation,
+    }
+    fields |= {"state": approval.state, "decision": approval.decision}
+    return fields | {name: value for name, value in further.items() if value}

@@ -164,6 +164,6 @@ class _DemoTour:
         approvals = self._toolbox.workspace.gate.approvals
         approval = await approvals.get(pending["error"]["approvalId"])
         click.secho(f"$ spile approvals approve {approval.id} --as {_APPROVER}", fg="green")
-        click.echo("\n".join(proposal_lines(approval.proposal)))
+        click.echo("\n".join(proposal_lines(approval, lambda touch: True)))
         await approvals.approve(approval, _APPROVER, self._passphrase)
         return await self._step("complete_approval", approvalId=approval.id)

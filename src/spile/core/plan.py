@@ -8,6 +8,7 @@ from msgspec import UNSET, Struct
 
 from spile.core.idempotency import RepeatCheck
 from spile.core.result_set import Column, ResultSet, unit_columns
+from spile.core.row_facts import PlanFacts
 from spile.core.system_identity import SystemIdentity
 from spile.util import jsonio
 
@@ -159,6 +160,7 @@ class Plan:
     developer: str = ""  # the backend user who, under separation of duties, may not approve
     # The set whose read rules cover a change's fields. For a change not listed, every touched set's do.
     entity_set_by_target: Mapping[str, str] = field(default_factory=dict)
+    facts: Callable[[], PlanFacts] = PlanFacts  # called only if a person is asked
     # Names for the audit log, never business values. Nothing is decided by them.
     audit_details: Mapping[str, Any] = field(default_factory=dict)
     # Gives the operation on each row that it writes, such as `update Orders(7)`, also where `changes` only

@@ -31,7 +31,7 @@ class GateContext:
     """
 
     def __init__(self, settings: Settings, store: StateStore, names_of: NamesLookup) -> None:
-        self._settings = settings
+        self.settings = settings
         self._names_of = names_of
         self._stamp = self._policy_stamp()
         self._engine = self._startup_engine = PolicyEngine(
@@ -56,16 +56,16 @@ class GateContext:
 
     def _reload_policy(self) -> PolicyEngine:
         try:
-            return PolicyEngine(load_policy(self._settings.policy_file), self._settings, self._names_of)
+            return PolicyEngine(load_policy(self.settings.policy_file), self.settings, self._names_of)
         except SetupError as error:
             # The edit may have been meant to forbid something, so the old policy must not go on.
             log.error("Calls are refused until the policy is mended. %s", error.message)
-            return PolicyEngine(self._engine.policy, self._settings, fault=error.message)
+            return PolicyEngine(self._engine.policy, self.settings, fault=error.message)
 
     def _policy_stamp(self) -> tuple[int, ...]:
         """A value that changes whenever the policy file does."""
         try:
-            status = self._settings.policy_file.stat() if self._settings.policy_file else None
+            status = self.settings.policy_file.stat() if self.settings.policy_file else None
         except OSError:
             status = None
         return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if status else ()
@@ -82,8 +82,8 @@ class GateContext:
             return DatabaseAuditLog(store.database, store.key)
         from spile.gate.audit.file_log import FileAuditLog
 
-        folder = self._settings.state_dir
-        path = self._settings.audit_file or folder / Path(options.file).expanduser()
+        folder = self.settings.state_dir
+        path = self.settings.audit_file or folder / Path(options.file).expanduser()
         return FileAuditLog(path, folder, store.key, options.rotate_bytes)
 
     @cached_property

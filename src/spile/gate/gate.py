@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from spile.core.caller import Caller
-from spile.core.plan import Answer, Touch
+from spile.core.plan import Answer, SetTouch, Touch
 from spile.core.service_names import NamesLookup, no_names
 from spile.errors import SpileError
 from spile.gate.approvals.records import Approval
@@ -84,6 +84,10 @@ class Gate:
     def may_read(self, caller: Caller, touch: Touch) -> bool:
         """Whether the caller may read this without approval. For filtering lists; nothing is logged."""
         return self._context.policy_engine().may_read(caller, touch)
+
+    def may_show(self, caller: Caller, touch: SetTouch) -> bool:
+        """Whether a person who decides on a call may be shown this. Nothing is logged."""
+        return self._context.policy_engine().may_show(caller, touch)
 
     def check_job(self, caller: Caller, touches: Iterable[Touch]) -> PolicyDecision:
         """Raise unless the policy, as it is now, allows these writes. Nothing is logged."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ from spile.core.idempotency import PossibleRepeat, RepeatCheck
 from spile.core.permit import write_permit
 from spile.core.plan import Answer, JobTerms, Plan, Touch, with_notes
 from spile.errors import SpileError
-from spile.gate.approvals.records import Approval, is_irreversible
+from spile.gate.approvals.records import Approval, ProposalBackground, is_irreversible, visibility_fingerprint
 from spile.gate.audit.call_record import CallRecord
 from spile.gate.call_limits import CallLimits
 from spile.gate.context import GateContext
@@ -51,6 +52,8 @@ class CallPipeline:
         self._engine = engine
         self._request = request
         self._completing = approval
+        self._approval = approval  # that it runs under, unless that is a grant
+        self._has_used_approval = False
         self._outer = outer_call()
         self._record = CallRecord(request, engine.policy.mode, self._outer, context.system_labels)
         self._limits = CallLimits(context.rate_limiter, engine.policy.limits, request.caller.id)
@@ -131,6 +134,7 @@ class CallPipeline:
             if _changes_data(plan):
                 await self._limits.check_write(plan)
         approval, is_grant = await self._obtain_approval(plan)
+        self._approval = None if is_grant else approval
         if approval is None:
             plan.on_no_approval_wait()
         self.started = True
@@ -157,15 +161,24 @@ class CallPipeline:
         if approval is None:
             if found := await checker.find(request, plan, decision):
                 return found
-            approval = await checker.create(request, plan, decision)
+            approval = await checker.create(request, plan, decision, self._background(plan))
         self._record.approval["approvalId"] = approval.id
         if approval.state == "pending":
-            approval = await checker.ask_client(
-                approval, request, self._engine.changes_visible_to_caller(request, plan)
-            )
+            shown = self._engine.changes_visible_to_caller(request, plan)
+            may_read = partial(self._engine.may_read, request.caller)
+            approval = await checker.ask_client(approval, request, shown, may_read)
             await self._identify_systems(plan)  # a destination can change while a person decides
         await checker.check(approval, request, plan, decision)
         return approval, False
+
+    def _background(self, plan: Plan) -> ProposalBackground:
+        settings = self._context.settings
+        return ProposalBackground(
+            plan.facts(),
+            self._engine.causes(self._request.caller, plan, self.decision.level),
+            [name for name in plan.systems if (system := settings.system(name)) and system.production],
+            visibility_fingerprint(settings),
+        )
 
     async def _execute(self, plan: Plan, approval: Approval | None, is_grant: bool) -> Answer:
         if plan.blocked_by:
@@ -199,6 +212,7 @@ class CallPipeline:
         self._record.approval = {"approvalId": approval.id, "approver": approval.decision.by}
         if not is_grant:
             await self._context.approval_checker.consume(approval, approval.decision)
+            self._has_used_approval = True
         return "granted" if is_grant else "approved", f"Settled by {approval.decision.how}."
 
     async def _write(self, plan: Plan, approval: Approval | None, is_grant: bool) -> Answer:
@@ -264,6 +278,14 @@ class CallPipeline:
             self._context.notify_observers(self._record.summary(error, rows))
         if not isinstance(error, asyncio.CancelledError):
             await self._context.audit.persist()
+        if self._approval and (error is None or isinstance(error, SpileError)):
+            await self._context.approval_checker.note_outcome(
+                self._approval,
+                self._record.plan,
+                error,
+                has_started=self.started,
+                used=self._has_used_approval,
+            )
 
 
 def _changes_data(plan: Plan) -> bool:

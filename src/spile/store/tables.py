@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "7"
+REVISION = "8"
 VERSION_TABLE = "spile_version"
 
 metadata = MetaData()
@@ -19,6 +19,8 @@ approvals = Table(
     Column("granted_until", Double),
     Column("proposal", LargeBinary, nullable=False),
     Column("decision", LargeBinary),
+    Column("revocation", LargeBinary),
+    Column("outcome", LargeBinary),
 )
 
 journal = Table(

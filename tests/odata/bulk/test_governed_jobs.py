@@ -31,7 +31,8 @@ async def test_an_approval_covers_the_values_that_were_computed_for_it(writer_wi
     async with writer_with({"rules": [ALLOW]}) as writer:
         writer.client = ToolClient()
         approval, approvals = await pending_approval(writer, "bulk_change", **call), gate_of(writer).approvals
-        shown = {each.target: float(each.fields[0].new) for each in await approvals.all_changes(approval)}
+        whole = await approvals.with_whole_list(approval)
+        shown = {each.target: float(each.fields[0].new) for each in whole.proposal.changes}
         await approvals.confirm(approval, "agent")
         products.change(0, name="Theirs")
         completing = (
@@ -230,7 +231,7 @@ async def test_an_mcp_client_confirms_values_that_differ_at_each_evaluation(serv
             client, "bulk_change", **raise_prices(products, "floor(random() * 1e6)::int + 100")
         )
     assert (counts(answer), len(questions)) == (("done", 5, 0, 0), 1)
-    assert str(int(products.values()[0])) in questions[0]
+    assert f"{products.values()[0]:,.2f}" in questions[0]
 
 
 async def test_the_state_of_an_approved_job_needs_no_second_approver(writer_with, products):

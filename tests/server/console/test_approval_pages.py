@@ -24,7 +24,8 @@ async def test_a_confirmation_shows_old_beside_new_and_lets_the_call_run(console
     await console.agent.call("complete_approval", approvalId=approval.id)
     assert customer()["City"] == "Bonn"
     again = await page.press("Confirm")
-    assert (again.status, "already used" in again.text) == (409, True)
+    assert (again.status, "It ran." in again.text) == (200, True)
+    assert len(audit_lines(console.agent, decision="approved")) == 1
 
 
 async def test_a_confirmation_holds_only_for_what_was_shown(console, change):

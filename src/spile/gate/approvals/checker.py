@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
-from msgspec.structs import replace
-
 from spile.core.caller import Caller
 from spile.core.plan import Change, ObjectTouch, Plan, Touch
 from spile.errors import SpileError
@@ -13,6 +11,8 @@ from spile.gate.approvals.proposal_text import confirmation_prompt
 from spile.gate.approvals.records import (
     Approval,
     ApprovalDecision,
+    ApprovalOutcome,
+    ProposalBackground,
     encode_proposal,
     plan_fingerprint,
     proposed_systems,
@@ -26,6 +26,8 @@ from spile.gate.approvals.service import (
     no_such_approval,
 )
 from spile.gate.approvals.signatures import has_valid_signature
+from spile.gate.approvals.staleness import STALE_CODES, stale_by_error, stale_by_plan
+from spile.gate.approvals.steps import ReadCheck
 from spile.gate.audit.approval_history import events_since_approval
 from spile.gate.audit.chain import HashChain
 from spile.gate.audit.log import AuditLog
@@ -34,6 +36,8 @@ from spile.gate.policy.model import Policy
 from spile.gate.request import COMPLETE_APPROVAL, ApprovedList, GateRequest
 from spile.store.records import fingerprint
 from spile.store.state import StateStore
+
+_TAKEN_BACK = frozenset({"rejected", "revoked"})  # as the audit log words it
 
 
 class ApprovalChecker:
@@ -61,7 +65,7 @@ class ApprovalChecker:
         elif approval.state == "approved":
             return approval
         else:
-            refusal = self._not_approved(approval)
+            refusal = await self._not_approved(approval)
         if approval and refusal.code != "approval_required":
             self._audit.add(approval_audit_entry(approval, caller.name, decision="deny", rule=refusal.code))
         raise refusal
@@ -92,7 +96,7 @@ class ApprovalChecker:
             with suppress(SpileError):
                 if _grant_covers(approval, request, plan):
                     decision = await self._check_signature(approval, policy_decision)
-                    if "rejected" not in await self._logged_events(approval, decision):
+                    if _TAKEN_BACK.isdisjoint(await self._logged_events(approval, decision)):
                         return approval, True
         return None
 
@@ -108,19 +112,30 @@ class ApprovalChecker:
                 return ApprovedList(proposal.basis, False)
         return None
 
-    async def create(self, request: GateRequest, plan: Plan, policy_decision: PolicyDecision) -> Approval:
+    async def create(
+        self,
+        request: GateRequest,
+        plan: Plan,
+        policy_decision: PolicyDecision,
+        background: ProposalBackground,
+    ) -> Approval:
         """Store a pending approval.
 
         This comes before anyone is asked, so that the other ways to approve work even if a prompt is dropped.
         """
         return await self._repository.add(
-            encode_proposal(request, plan, policy_decision, self._policy().approval_minutes)
+            encode_proposal(request, plan, policy_decision, background, self._policy().approval_minutes)
         )
 
-    async def ask_client(self, approval: Approval, request: GateRequest, shown: Sequence[Change]) -> Approval:
+    async def ask_client(
+        self, approval: Approval, request: GateRequest, shown: Sequence[Change], may_read: ReadCheck
+    ) -> Approval:
         """Prompt the client's user to confirm. Returns the approval if it is then approved, or raises."""
-        proposal = replace(approval.proposal, changes=shown)
-        text = confirmation_prompt(proposal) if proposal.level == "confirm" else None
+        text = None
+        if approval.proposal.level == "confirm":
+            rejections = await self._service.earlier_rejections(approval)
+            own = [each for each in rejections if each.proposal.caller == request.caller.id]
+            text = confirmation_prompt(approval, may_read, own[:1], shown)
         answer = await request.client.confirm(text, approval.id) if text else None
         approval = await self._service.get(approval.id, shown=approval.digest)  # it may be decided meanwhile
         if answer and approval.state == "pending":
@@ -128,7 +143,7 @@ class ApprovalChecker:
         if answer is not False and approval.state == "approved":
             return approval
         # Some clients decline without asking anyone, so the other ways to approve stay open.
-        raise self._not_approved(approval, declined=answer is False)
+        raise await self._not_approved(approval, declined=answer is False)
 
     async def consume(self, approval: Approval, decision: ApprovalDecision) -> None:
         """Mark an approval as used. Raises if the audit log shows that it was used or revoked before."""
@@ -136,9 +151,27 @@ class ApprovalChecker:
             # Logged first, so that of two who get this far at once, the later sees the other.
             await self._audit.commit(approval_audit_entry(approval, approval.proposal.user, decision="used"))
             events = await self._logged_events(approval, decision)
-            if events.count("used") <= 1 and "rejected" not in events:
+            if events.count("used") <= 1 and _TAKEN_BACK.isdisjoint(events):
                 return
         raise SpileError("conflict", f"Approval {approval.id} was already used or taken back.")
+
+    async def note_outcome(
+        self,
+        approval: Approval,
+        plan: Plan | None,
+        error: SpileError | None,
+        *,
+        has_started: bool,
+        used: bool,
+    ) -> None:
+        """Store how a call under an approval ended. It never raises: the caller must hear of that end."""
+        outcome = ApprovalOutcome(1, error.code, error.message) if error else ApprovalOutcome(1)
+        if error and error.code in STALE_CODES and not has_started:
+            proposal = approval.proposal
+            outcome = (plan and stale_by_plan(proposal, plan)) or stale_by_error(proposal, error)
+        if used or error:
+            with suppress(SpileError):
+                await self._repository.set_outcome(approval, outcome, used=used)
 
     async def _logged_events(self, approval: Approval, decision: ApprovalDecision) -> list[str]:
         return await asyncio.to_thread(
@@ -162,18 +195,22 @@ class ApprovalChecker:
             raise SpileError("approver_not_listed", message)
         return decision
 
-    def _not_approved(self, approval: Approval, *, declined: bool = False) -> SpileError:
+    async def _not_approved(self, approval: Approval, *, declined: bool = False) -> SpileError:
         """The error that tells the caller why the call did not run, and how to go on."""
-        if approval.state == "rejected" and (decision := approval.decision):
-            message = f"{decision.by} rejected approval {approval.id}. {decision.note}"
+        if rejection := approval.rejection:
+            message = f"{rejection.by} rejected approval {approval.id}. {rejection.note}"
             return SpileError("operation_not_allowed", message.rstrip())
-        if approval.state in ("used", "expired"):
-            happened = (
-                "was already used, and does not run twice"
-                if approval.state == "used"
-                else "has expired unused"
+        if approval.state == "expired":
+            return SpileError("conflict", f"Approval {approval.id} has expired unused.")
+        status = await self._service.status(approval)
+        if approval.state == "used":
+            message = f"Approval {approval.id} was already used, and does not run twice. {status.events}"
+            change = {"changeId": status.change_id} if status.change_id else {}
+            return SpileError("conflict", message.rstrip(), **change)
+        if status.name == "stale":
+            return SpileError(
+                "conflict", f"Approval {approval.id} is stale. {status.events} {status.outlook}"
             )
-            return SpileError("conflict", f"Approval {approval.id} {happened}.")
         command, who = f"spile approvals approve {approval.id}", "The user"
         if approval.proposal.level == "approve":
             command += " --as NAME --policy FILE"

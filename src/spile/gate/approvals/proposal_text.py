@@ -1,22 +1,55 @@
 """A proposal as plain text for the person who decides. It shows the plan, never the agent's account of it."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msgspec import UNSET
 
 from spile.core.plan import Change, FieldChange
-from spile.gate.approvals.records import Proposal
+from spile.gate.approvals.records import Approval, Proposal
+from spile.gate.approvals.steps import (
+    ReadCheck,
+    ShownStep,
+    WrittenAmount,
+    count_steps,
+    notable_first,
+    shown_steps,
+)
 from spile.util import jsonio
+from spile.util.text import local_time
 
 _MAX_PROMPT_LENGTH = 6_000
+_BY_RULE = re.compile(r"The policy's rules\[\d+\] says (approve|confirm) for (?:(\w+) on )?(.*)\.")
+_DOING = {"read": "reading", "export": "exporting", "create": "creating", "update": "changing"}
 
 
-def proposal_lines(proposal: Proposal) -> list[str]:
-    """The proposal as lines without control characters, so that business text can add no line of its own."""
-    lines = [f"{proposal.user} wants to run {proposal.tool}. {proposal.reason}"]
-    lines.extend(f"System {name}: {label}" for name, label in proposal.system_labels.items())
-    for change in proposal.changes:
-        lines.extend(change_lines(change))
+def proposal_lines(
+    approval: Approval,
+    may_read: ReadCheck,
+    rejections: Sequence[Approval] = (),
+    changes: Sequence[Change] | None = None,
+) -> list[str]:
+    """The proposal as lines without control characters, so that business text can add no line of its own.
+
+    `rejections` are of the same call, and `changes` those that the reader may see, if not all.
+    """
+    proposal = approval.proposal
+    lines = [f"{proposal.user} wants to run {proposal.tool}. {plain_reason(proposal)}"]
+    lines.extend(
+        f"System {name}{' (PRODUCTION)' * (name in proposal.production)}: {label}"
+        for name, label in proposal.system_labels.items()
+    )
+    lines.extend(map(rejection_text, rejections))
+    steps = shown_steps(approval, proposal.changes if changes is None else changes, may_read)
+    if is_batch := len(steps) > 1 and not proposal.has_list:
+        lines.append(f"{count_steps(steps)}.")
+    reordered = notable_first(steps) if is_batch else steps
+    for step in reordered:
+        marks = ["needs the approval"] * step.is_cause + ["destroys data"] * step.destroys
+        if is_batch and (marks or reordered != steps):
+            lines.append(", ".join([f"Step {step.number}", *marks]) + ":")
+        lines.extend(_step_lines(step))
     if not proposal.changes:
         lines.extend(f"  {name}: {jsonio.to_text(value)}" for name, value in proposal.arguments.items())
     if proposal.has_list:
@@ -28,32 +61,70 @@ def proposal_lines(proposal: Proposal) -> list[str]:
     return [escape_unprintable(line) for line in lines]
 
 
-def confirmation_prompt(proposal: Proposal) -> str | None:
-    """The text that asks for confirmation.
+def confirmation_prompt(
+    approval: Approval, may_read: ReadCheck, rejections: Sequence[Approval], changes: Sequence[Change]
+) -> str | None:
+    """The text that asks for confirmation. Where it is too long, it leaves out the facts on the rows.
 
-    None if it is too long for a prompt: no one is asked to confirm what they see only part of.
+    None if it is still too long for a prompt: no one is asked to confirm what they see only part of.
     """
-    text = "\n".join([*proposal_lines(proposal), f"Approval {proposal.id}"])
-    return text if len(text) <= _MAX_PROMPT_LENGTH else None
+    for check in may_read, lambda touch: False:
+        text = "\n".join([*proposal_lines(approval, check, rejections, changes), f"Approval {approval.id}"])
+        if len(text) <= _MAX_PROMPT_LENGTH:
+            return text
+    return None
+
+
+def plain_reason(proposal: Proposal) -> str:
+    """Why a person is asked. The stored reason names the rule by its index, which suits only its author."""
+    if not (found := _BY_RULE.fullmatch(proposal.reason)):
+        return proposal.reason
+    effect, operation, subject = found.groups()
+    if operation:
+        entity_set, _, field = subject.partition(".")
+        subject = f"{_DOING.get(operation, operation)} {f'{field} of ' * bool(field)}{entity_set}"
+    return f"The policy wants {'an approver' if effect == 'approve' else 'a confirmation'} for {subject}."
+
+
+def rejection_text(earlier: Approval) -> str:
+    rejection = earlier.rejection
+    assert rejection is not None
+    said = f" {rejection.note}" * bool(rejection.note)
+    return f"{rejection.by} rejected the same call before, at {local_time(rejection.time)}.{said}"
 
 
 def change_lines(change: Change) -> Iterator[str]:
+    return _step_lines(ShownStep(0, change, ""))
+
+
+def _step_lines(step: ShownStep) -> Iterator[str]:
+    change = step.change
     yield f"{change.op} {change.target} in {change.system}"
-    yield from (f"  {field.field}: {_old_and_new(field)}" for field in change.fields)
+    if step.name and not step.holds:
+        yield f"  Row: {step.name}"
+    for each in change.fields:
+        ratio = f" ({step.ratios[each.field]})" if each.field in step.ratios else ""
+        now = f"; it is now {_text(step.present[each.field])}" if each.field in step.present else ""
+        yield f"  {each.field}: {_old_and_new(each)}{ratio}{now}"
     if change.diff:
         yield from (
             f"  {line}".removesuffix("\r").expandtabs() for line in change.diff.rstrip("\n").split("\n")
         )
     if change.note:
         yield f"  Note: {change.note}"
+    yield from (f"  Holds: {each}" for each in step.holds)
+    for part in step.parts:
+        yield from _step_lines(part)
 
 
 def _old_and_new(field: FieldChange) -> str:
     if field.old is UNSET:
-        return "(not shown)" if field.new is UNSET else jsonio.to_text(field.new)
-    return (
-        f"{jsonio.to_text(field.old)} -> {'(removed)' if field.new is UNSET else jsonio.to_text(field.new)}"
-    )
+        return "(not shown)" if field.new is UNSET else _text(field.new)
+    return f"{_text(field.old)} -> {'(removed)' if field.new is UNSET else _text(field.new)}"
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, WrittenAmount) else jsonio.to_text(value)
 
 
 def escape_unprintable(line: str) -> str:

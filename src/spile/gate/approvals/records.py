@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, field
 
-from spile.core.plan import Change, Plan, Touch
+from spile.core.plan import Change, Plan, SetTouch, Touch
+from spile.core.row_facts import PlanFacts
 from spile.gate.policy.decision import ApprovalLevel, PolicyDecision
 from spile.gate.request import GateRequest
+from spile.settings.schema import Settings
 from spile.store.records import decode_record, encode_record, fingerprint, new_id
 
+# Whether an approval can still be given or used; `status.py` says what has become of it.
 # `expired` is never stored: it is a pending or approved one whose time has run out.
 ApprovalState = Literal["pending", "approved", "rejected", "used", "expired"]
 DecisionMethod = Literal["passphrase", "sign-in", "confirmation", "rejection"]
@@ -24,6 +27,15 @@ class ProposedSystem(Struct, frozen=True):
     name: str
     label: str  # `SystemIdentity.label`
     fingerprint: str  # `SystemIdentity.fingerprint`
+
+
+class ProposalBackground(Struct, frozen=True, omit_defaults=True):
+    """What helps a person to judge a proposal, and is no part of its fingerprint."""
+
+    facts: PlanFacts = field(default_factory=PlanFacts)
+    causes: list[SetTouch] = []  # the touches for which a rule asks, each with only the fields concerned
+    production: list[str] = []  # of its systems
+    visibility: str = ""  # the `visibility_fingerprint` under which it was planned
 
 
 class Proposal(Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -48,6 +60,7 @@ class Proposal(Struct, frozen=True, omit_defaults=True, rename="camel"):
     grantable: bool = False
     systems: list[ProposedSystem] | None = None  # None as version 0.1.0 stored it, which covers no call
     has_list: bool = False  # `changes` are the summary of a stored list, whose key is `basis`
+    background: ProposalBackground | None = None  # None as version 0.1.0 stored it
 
     @property
     def fingerprint(self) -> str:
@@ -58,6 +71,19 @@ class Proposal(Struct, frozen=True, omit_defaults=True, rename="camel"):
     @property
     def system_labels(self) -> dict[str, str]:
         return {each.name: each.label for each in self.systems or ()}
+
+    @property
+    def production(self) -> list[str]:
+        return self.background.production if self.background else []
+
+    @property
+    def effect(self) -> str:
+        """A hash that is equal for calls that ask for the same, whatever the data was at the time."""
+        wanted = [
+            (each.op, each.target, each.diff, sorted(_new_values(each).items())) for each in self.changes
+        ]
+        call = self.base, self.arguments
+        return fingerprint(self.systems, call if self.has_list or not wanted else wanted)
 
 
 class ApprovalDecision(Struct, frozen=True, rename="camel"):
@@ -72,6 +98,16 @@ class ApprovalDecision(Struct, frozen=True, rename="camel"):
     proof: bytes = b""
 
 
+class ApprovalOutcome(Struct, frozen=True, omit_defaults=True):
+    """How the last attempt to run an approval's call, or to plan it again, ended."""
+
+    format: Literal[1]
+    code: str = ""  # of the error; empty after a success
+    message: str = ""
+    stale: bool = False  # the call would not be the one that was shown
+    present: dict[str, dict[str, Any]] = {}  # by target and field: the values that differ from the old ones
+
+
 @dataclass(frozen=True, slots=True)
 class Approval:
     """A proposal with its current state and decision."""
@@ -80,6 +116,8 @@ class Approval:
     digest: str  # of the stored proposal, and so of all that a person is shown
     state: ApprovalState
     decision: ApprovalDecision | None = None
+    revocation: ApprovalDecision | None = None  # by which it was taken back, or its grant was ended
+    outcome: ApprovalOutcome | None = None
 
     @property
     def id(self) -> str:
@@ -88,8 +126,23 @@ class Approval:
     @property
     def grants_until(self) -> datetime | None:
         """The end of its grant, while that lasts."""
-        until = self.decision and self.decision.granted_until
+        until = self.decision.granted_until if self.decision and not self.revocation else None
         return until if until and until > datetime.now(UTC) else None
+
+    @property
+    def rejection(self) -> ApprovalDecision | None:
+        """The decision by which it can no longer be used."""
+        return (self.revocation or self.decision) if self.state == "rejected" else None
+
+
+def _new_values(change: Change) -> dict[str, Any]:
+    return {each.field: each.new for each in change.fields if each.new is not UNSET}
+
+
+def visibility_fingerprint(settings: Settings) -> str:
+    """A hash of the settings that decide which values of a row a plan holds."""
+    lists = settings.entity_allow, settings.entity_deny, settings.redact_fields, settings.reveal_fields
+    return fingerprint(lists, sorted(filter(None, {each.language for each in settings.systems.values()})))
 
 
 def plan_fingerprint(request: GateRequest, plan: Plan) -> str:
@@ -107,7 +160,11 @@ def is_irreversible(plan: Plan) -> bool:
 
 
 def encode_proposal(
-    request: GateRequest, plan: Plan, policy_decision: PolicyDecision, minutes: float
+    request: GateRequest,
+    plan: Plan,
+    policy_decision: PolicyDecision,
+    background: ProposalBackground,
+    minutes: float,
 ) -> bytes:
     """The stored form of a new proposal, which expires after `minutes`."""
     now = datetime.now(UTC)
@@ -131,14 +188,27 @@ def encode_proposal(
         grantable=request.approval.grantable,
         systems=proposed_systems(plan),
         has_list=plan.job is not None,
+        background=background,
     )
     return encode_record(proposal)
 
 
-def read_approval(stored: bytes, state: ApprovalState, decision: bytes | None = None) -> Approval:
-    """An approval from its stored proposal, state and decision."""
+def read_approval(
+    stored: bytes,
+    state: ApprovalState,
+    decision: bytes | None = None,
+    revocation: bytes | None = None,
+    outcome: bytes | None = None,
+) -> Approval:
+    """An approval from its stored records."""
     proposal = decode_record(stored, Proposal)
     if state in ("pending", "approved") and proposal.expires.timestamp() <= datetime.now(UTC).timestamp():
         state = "expired"
-    digest = hashlib.sha256(stored).hexdigest()
-    return Approval(proposal, digest, state, decode_record(decision, ApprovalDecision) if decision else None)
+    return Approval(
+        proposal,
+        hashlib.sha256(stored).hexdigest(),
+        state,
+        decode_record(decision, ApprovalDecision) if decision else None,
+        decode_record(revocation, ApprovalDecision) if revocation else None,
+        decode_record(outcome, ApprovalOutcome) if outcome else None,
+    )

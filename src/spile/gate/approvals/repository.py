@@ -3,18 +3,26 @@
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sql
 
 from spile.core.caller import Caller
 from spile.errors import SpileError
-from spile.gate.approvals.records import Approval, ApprovalDecision, ApprovalState, read_approval
+from spile.gate.approvals.records import (
+    Approval,
+    ApprovalDecision,
+    ApprovalOutcome,
+    ApprovalState,
+    read_approval,
+)
 from spile.store.database import Database
 from spile.store.records import encode_record, normalize_id
 from spile.store.tables import approvals
 
 MAX_PENDING = 200
+_MAX_REJECTED = 500
 
 
 class ApprovalRepository:
@@ -34,6 +42,10 @@ class ApprovalRepository:
             conditions.append(_unexpired("pending", "approved") | _has_active_grant())
         return await self._database.run(lambda connection: _select(connection, limit, *conditions))
 
+    async def newest_rejected(self) -> list[Approval]:
+        rejected = approvals.c.state == "rejected"
+        return await self._database.run(lambda connection: _select(connection, _MAX_REJECTED, rejected))
+
     async def approved_for(self, caller: Caller, fingerprint: str) -> list[Approval]:
         """The approvals that might cover a plan: those with its fingerprint, and the caller's grants."""
         wanted = (_unexpired("approved") & (approvals.c.fingerprint == fingerprint)) | _has_active_grant()
@@ -50,7 +62,9 @@ class ApprovalRepository:
             for each in _select(connection, MAX_PENDING, pending, approvals.c.fingerprint == fingerprint):
                 asks = (each.proposal.fingerprint, each.proposal.level, each.proposal.excluded)
                 if each.state == "pending" and asks == (fingerprint, proposal.level, proposal.excluded):
-                    return each
+                    # The data is as it was, even if it has been otherwise in between.
+                    connection.execute(approvals.update().where(approvals.c.id == each.id), {"outcome": None})
+                    return replace(each, outcome=None)
             if connection.execute(sql.select(sql.func.count()).where(pending)).scalar_one() >= MAX_PENDING:
                 raise SpileError("rate_limited", f"{MAX_PENDING} of your calls already wait for a person.")
             row = {"id": new.id, "caller": proposal.caller, "fingerprint": fingerprint, "proposal": stored}
@@ -68,12 +82,29 @@ class ApprovalRepository:
         decision: ApprovalDecision | None = None,
     ) -> bool:
         """Change the state if it is still in `from_states`. Of several who try at once, one succeeds."""
-        values: dict[str, Any] = {"state": state}
+        values: dict[str, Any] = {"state": state, "outcome": None}
         if decision:
             until = decision.granted_until
             values |= {"decision": encode_record(decision), "granted_until": until and until.timestamp()}
-        update = approvals.update().where(approvals.c.id == approval.id, approvals.c.state.in_(from_states))
-        return await self._database.run(lambda connection: connection.execute(update, values).rowcount == 1)
+        return await self._update(approval, values, approvals.c.state.in_(from_states))
+
+    async def revoke(self, approval: Approval, revocation: ApprovalDecision) -> bool:
+        """Take back an unused approval, or end a used one's grant. The decision that gave it stays."""
+        state = sql.case((approvals.c.state == "used", "used"), else_="rejected")
+        values = {"state": state, "revocation": encode_record(revocation), "granted_until": None}
+        return await self._update(approval, values, (approvals.c.state == "approved") | _has_active_grant())
+
+    async def set_outcome(self, approval: Approval, outcome: ApprovalOutcome | None, *, used: bool) -> None:
+        """Only the call that has `used` an approval may say what became of a used one."""
+        states = ("used",) if used else ("pending", "approved")
+        stored = encode_record(outcome) if outcome else None
+        await self._update(approval, {"outcome": stored}, approvals.c.state.in_(states))
+
+    async def _update(
+        self, approval: Approval, values: dict[str, Any], condition: sql.ColumnElement[bool]
+    ) -> bool:
+        update = approvals.update().where(approvals.c.id == approval.id, condition).values(values)
+        return await self._database.run(lambda connection: connection.execute(update).rowcount == 1)
 
 
 def _unexpired(*states: str) -> sql.ColumnElement[bool]:
@@ -94,7 +125,7 @@ def _select(connection: sql.Connection, limit: int, *conditions: sql.ColumnEleme
 
 
 def _approval_from_row(row: sql.Row[Any]) -> Approval:
-    approval = read_approval(row.proposal, row.state, row.decision)
+    approval = read_approval(row.proposal, row.state, row.decision, row.revocation, row.outcome)
     if approval.id != row.id:
         raise SpileError("conflict", f"Approval {row.id} was altered in the store.")
     return approval

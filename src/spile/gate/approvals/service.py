@@ -3,18 +3,28 @@
 import asyncio
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from msgspec import Struct
+from msgspec import Struct, field, structs
 
 from spile.core.caller import Caller
 from spile.core.plan import Change
+from spile.core.row_facts import PlanFacts
 from spile.errors import SpileError
-from spile.gate.approvals.records import Approval, ApprovalDecision, ApprovalState, DecisionMethod
+from spile.gate.approvals.records import (
+    Approval,
+    ApprovalDecision,
+    ApprovalOutcome,
+    DecisionMethod,
+    ProposalBackground,
+)
 from spile.gate.approvals.repository import ApprovalRepository
-from spile.gate.approvals.signatures import sign_with_passphrase, sign_with_state_key
+from spile.gate.approvals.signatures import sign_with_passphrase, sign_with_state_key, unlock_private_key
+from spile.gate.approvals.status import ApprovalStatus, status_of
 from spile.gate.audit.log import AuditLog, encode_entry
-from spile.gate.policy.model import Identity
+from spile.gate.journal import Journal
+from spile.gate.policy.model import ApproverKey, Identity
 from spile.store.state import StateStore
 
 MAX_GRANT = timedelta(hours=8)
@@ -24,6 +34,7 @@ class _ListedChanges(Struct):
     """The part of a stored list that an approver is shown."""
 
     changes: Sequence[Change] = ()
+    facts: PlanFacts = field(default_factory=PlanFacts)
 
 
 class ApprovalService:
@@ -56,16 +67,45 @@ class ApprovalService:
             raise SpileError("conflict", f"Approval {approval.id} is no longer what was shown.")
         return approval
 
-    async def all_changes(self, approval: Approval) -> Sequence[Change]:
-        """Every change that an approval covers, also where its proposal holds only their summary."""
-        if not approval.proposal.has_list:
-            return approval.proposal.changes
-        return (await self._store.jobs.load_list(approval.proposal.basis, _ListedChanges)).changes
+    async def with_whole_list(self, approval: Approval) -> Approval:
+        """The approval with every change that it covers, also where its proposal holds only their summary."""
+        proposal = approval.proposal
+        if not proposal.has_list:
+            return approval
+        listed = await self._store.jobs.load_list(proposal.basis, _ListedChanges)
+        background = structs.replace(proposal.background or ProposalBackground(), facts=listed.facts)
+        whole = structs.replace(proposal, changes=listed.changes, background=background, has_list=False)
+        return replace(approval, proposal=whole)
+
+    async def statuses(self, approvals: Sequence[Approval]) -> dict[str, ApprovalStatus]:
+        """What has become of each, by its id."""
+        decided = [each.id for each in approvals if each.decision]
+        changes = await Journal(self._store.database).of_approvals(decided) if decided else {}
+        return {each.id: status_of(each, changes.get(each.id)) for each in approvals}
+
+    async def status(self, approval: Approval) -> ApprovalStatus:
+        return (await self.statuses([approval]))[approval.id]
+
+    async def earlier_rejections(self, approval: Approval) -> Sequence[Approval]:
+        """Anyone's calls that asked for the same as this open one, and were rejected. Newest first."""
+        if approval.state not in ("pending", "approved"):
+            return []
+        effect, rejected = approval.proposal.effect, await self._repository.newest_rejected()
+        return [each for each in rejected if each.rejection and each.proposal.effect == effect]
+
+    async def note_staleness(self, approval: Approval, stale: ApprovalOutcome | None) -> Approval:
+        """Store what planning an open approval's call again has shown."""
+        was_stale = approval.outcome is not None and approval.outcome.stale
+        if stale != approval.outcome and (stale or was_stale):
+            await self._repository.set_outcome(approval, stale, used=False)
+        return await self.get(approval.id, shown=approval.digest)
 
     def check(self, approval: Approval, approver: str | None, grant: timedelta | None = None) -> None:
         """Raise what approving would raise (confirming, without `approver`), before a person is asked."""
         if approval.state != "pending":
             raise _already_decided(approval)
+        if status_of(approval, None).name == "stale":
+            raise SpileError("conflict", f"Approval {approval.id} is stale, so it was not approved.")
         with self._logging_refusal(approval, approver or ""):
             if approver is not None:
                 check_eligible(approver, approval.proposal.excluded, self._identity())
@@ -86,12 +126,9 @@ class ApprovalService:
         """Approve as a listed approver, signing with the key that their passphrase unlocks."""
         self.check(approval, name, grant)
         with self._logging_refusal(approval, name):
-            if (key := self._identity().key_of(name)) is None:
-                message = f"{name} has no passphrase yet; `spile approver add` sets one."
-                raise SpileError("approver_not_listed", message)
-            decision = _approving_decision("passphrase", name, grant)
+            key, decision = self._key_of(name), _approving_decision("passphrase", name, grant)
             signed = await asyncio.to_thread(sign_with_passphrase, approval, decision, key, passphrase)
-        return await self._store_decision(approval, ("pending",), "approved", signed)
+        return await self._store_approval(approval, signed)
 
     async def approve_signed_in(
         self, approval: Approval, approver: Caller, *, grant: timedelta | None = None
@@ -115,30 +152,48 @@ class ApprovalService:
         return await self._approve_with_state_key(approval, _approving_decision("confirmation", by, None))
 
     async def reject(self, approval: Approval, by: str, note: str = "") -> Approval:
-        """Reject a pending call, revoke an approval that has not been used, or end a grant."""
-        from_states = ("pending", "approved", "used") if approval.grants_until else ("pending", "approved")
-        decision = ApprovalDecision(1, "rejection", by, datetime.now(UTC), note=note)
-        return await self._store_decision(approval, from_states, "rejected", decision)
+        """Reject a pending call, take back an approval that has not been used, or end a grant."""
+        decision, repository = (
+            ApprovalDecision(1, "rejection", by, datetime.now(UTC), note=note),
+            self._repository,
+        )
+        rejected = await repository.transition(approval, ("pending",), "rejected", decision)
+        if not (rejected or await repository.revoke(approval, decision)):
+            raise _already_decided(await self.get(approval.id))
+        approval = await self.get(approval.id)
+        has_run = (await self.status(approval)).name != "rejected"
+        await self._log_decision(approval, "revoked" if has_run else "rejected", decision)
+        return approval
+
+    async def reject_as(self, approval: Approval, name: str, passphrase: str, note: str = "") -> Approval:
+        """Reject under the name of a listed approver, which their passphrase proves."""
+        with self._logging_refusal(approval, name):
+            _check_listed(name, self._identity())
+            await asyncio.to_thread(unlock_private_key, name, self._key_of(name), passphrase)
+        return await self.reject(approval, name, note)
+
+    def _key_of(self, name: str) -> ApproverKey:
+        if (key := self._identity().key_of(name)) is None:
+            message = f"{name} has no passphrase yet; `spile approver add` sets one."
+            raise SpileError("approver_not_listed", message)
+        return key
 
     async def _approve_with_state_key(self, approval: Approval, decision: ApprovalDecision) -> Approval:
         signed = sign_with_state_key(approval, decision, await asyncio.to_thread(self._store.key))
-        return await self._store_decision(approval, ("pending",), "approved", signed)
+        return await self._store_approval(approval, signed)
 
-    async def _store_decision(
-        self,
-        approval: Approval,
-        from_states: Collection[str],
-        state: ApprovalState,
-        decision: ApprovalDecision,
-    ) -> Approval:
-        if not await self._repository.transition(approval, from_states, state, decision):
+    async def _store_approval(self, approval: Approval, decision: ApprovalDecision) -> Approval:
+        if not await self._repository.transition(approval, ("pending",), "approved", decision):
             raise _already_decided(await self.get(approval.id))
+        await self._log_decision(approval, "approved", decision)
+        return Approval(approval.proposal, approval.digest, "approved", decision)
+
+    async def _log_decision(self, approval: Approval, event: str, decision: ApprovalDecision) -> None:
         grant = {"grantedUntil": decision.granted_until} if decision.granted_until else {}
         self._audit.add(
-            approval_audit_entry(approval, decision.by, decision=state, rule=decision.how, **grant)
+            approval_audit_entry(approval, decision.by, decision=event, rule=decision.how, **grant)
         )
         await self._audit.persist()
-        return Approval(approval.proposal, approval.digest, state, decision)
 
     @contextmanager
     def _logging_refusal(self, approval: Approval, name: str) -> Iterator[None]:
@@ -166,8 +221,13 @@ def check_eligible(name: str, excluded: Collection[str], identity: Identity) -> 
     """Raise unless the policy lists this approver and the call does not exclude them."""
     if name.casefold() in excluded:
         raise _self_approval(name)
+    _check_listed(name, identity)
+
+
+def _check_listed(name: str, identity: Identity) -> None:
     if not identity.lists_approver(name):
-        raise SpileError("approver_not_listed", f"The policy does not list {name} as an approver.")
+        # The name is left out, since it may be a passphrase that was typed into the wrong field.
+        raise SpileError("approver_not_listed", "The policy does not list that person as an approver.")
 
 
 def approver_missing(approval: Approval) -> SpileError:

@@ -10,7 +10,7 @@ from spile.core.plan import Change, FieldChange, ObjectTouch, Plan, SetTouch, To
 from spile.core.service_names import NamesLookup, no_names
 from spile.errors import SpileError
 from spile.gate.policy.abap_allow_lists import AbapAllowLists
-from spile.gate.policy.decision import PolicyDecision
+from spile.gate.policy.decision import ApprovalLevel, PolicyDecision
 from spile.gate.policy.model import Policy, ToolPolicy
 from spile.gate.policy.odata_rules import ODataRules
 from spile.gate.request import COMPLETE_APPROVAL, ApprovalDefaults, GateRequest
@@ -127,6 +127,26 @@ class PolicyEngine:
             return False
         return decision.level is None
 
+    def may_show(self, caller: Caller, touch: SetTouch) -> bool:
+        """Whether a person who decides on a call may be shown this: yes, unless a rule denies it to them."""
+        effects = self._rules.effects(caller, touch) if self._rules and self._enforces else ()
+        return not any(effect == "deny" and rule for effect, rule, _ in effects)
+
+    def causes(self, caller: Caller, plan: Plan, level: ApprovalLevel | None) -> list[SetTouch]:
+        """The touches for which a rule asks for this level of approval, with only the fields concerned."""
+
+        def asks(touch: SetTouch) -> bool:
+            effects = self._rules.effects(caller, touch) if self._rules else ()
+            return any(effect == level for effect, _, _ in effects)
+
+        return [
+            replace(
+                touch, fields=tuple(name for name in touch.fields if asks(replace(touch, fields=(name,))))
+            )
+            for touch in plan.touches
+            if isinstance(touch, SetTouch) and asks(touch)
+        ]
+
     def rules_for(self, caller: Caller, touch: Touch) -> list[str]:
         """The rules that decide on a touch, each written like `rules[2] allow`."""
         effects = self._rules.effects(caller, touch) if self._rules and isinstance(touch, SetTouch) else ()
@@ -137,15 +157,14 @@ class PolicyEngine:
 
         A confirmation prompt shows these, since it goes to the caller's client.
         """
-        if (rules := self._rules) is None or not self._enforces:
+        if self._rules is None or not self._enforces:
             return plan.changes
         sets = {(each.service, each.entity_set) for each in plan.touches if isinstance(each, SetTouch)}
 
         def shown(change: Change, field: FieldChange) -> FieldChange:
             own = plan.entity_set_by_target.get(change.target)
             for service, name in [(change.system, own)] if own else sets:
-                effects = rules.effects(request.caller, SetTouch(service, name, "read", (field.field,)))
-                if any(effect == "deny" and rule for effect, rule, _ in effects):
+                if not self.may_show(request.caller, SetTouch(service, name, "read", (field.field,))):
                     # An undo's new values are old ones; any others are the caller's own.
                     return FieldChange(field.field, new=UNSET if plan.undoes else field.new)
             return field

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from spile.core.plan import Change, SetTouch
 from spile.core.result_set import Column
+from spile.core.row_facts import PlanFacts
 from spile.errors import SpileError
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class ChangeList(Struct, omit_defaults=True, kw_only=True):
     touches: list[SetTouch] = []
     summary: list[Change] = []
     changes: list[Change] = []  # the whole list, as an approver sees it
+    facts: PlanFacts = field(default_factory=PlanFacts)
     no_undo: str = ""
     notes: list[str] = []  # on how the source was read
     reads: list[SetTouch] = []  # of the statement that computed the values

@@ -17,6 +17,7 @@ from spile.odata.write.context import WriteContext
 from spile.odata.write.edits import RowEdit
 from spile.odata.write.planner import describe_step
 from spile.odata.write.reporting import merge_touches
+from spile.odata.write.row_facts import FactsCollector
 from spile.odata.write.row_step import RowStep
 from spile.odata.write.rows import foreign_keys
 from spile.util import jsonio
@@ -51,6 +52,7 @@ class ListSummary:
         self._no_undo: Counter[str] = Counter()
         self._amounts: dict[str, list[str]] = {}
         self._count = 0
+        self._facts = FactsCollector(context, listed.facts)
 
     def add_touches(self, touches: list[SetTouch]) -> None:
         self._touches.update(dict.fromkeys(touches))
@@ -60,6 +62,8 @@ class ListSummary:
         changes = describe_step(step, self._for_caller)
         self._count += 1
         self._listed.changes += changes
+        if not self._for_caller:
+            self._facts.add(step)
         self.add_touches(step.touches())
         if self._count <= _SAMPLE_ROWS:
             self._samples.append(_brief(changes[0]))

@@ -1,9 +1,9 @@
 """The default columns of a wide entity set, shown when a query selects none."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from spile.odata.model import Property
+from spile.odata.model import Property, simple_name
 from spile.odata.paths import Scope
 from spile.odata.selection import plain_fields
 from spile.odata.units import units_of
@@ -11,14 +11,17 @@ from spile.odata.units import units_of
 WIDE_FIELDS = 20
 DEFAULT_COLUMNS = 12
 
+_NAME_FACTS = (
+    "{subject}fullname .*(full|formatted)name "
+    "(card|item|account|product|company|external)?name(defaultvalue)? displayname",
+    ".*itemtext ({subject}|item|product|short)?description|memo|subject (job|position)title",
+)
 # For services with no UI annotations: the facts that people look for in a list, most useful first.
 # A fact is shown by one field: the shortest name, in lower case without `_`, that fits its earliest pattern.
 _FACTS = (
     # What the row is called
     "doc(ument)?(num|number|no)|number|id",
-    "{subject}fullname .*(full|formatted)name "
-    "(card|item|account|product|company|external)?name(defaultvalue)? displayname",
-    ".*itemtext ({subject}|item|product|short)?description|memo|subject (job|position)title",
+    *_NAME_FACTS,
     # Who, what, how much and when
     "soldtoparty|cardcode (customer|supplier|vendor|invoicingparty)(id)?|buyerpartyid",
     "(material|product|item)(id|code)|material|product",
@@ -106,6 +109,23 @@ def default_fields(
     return [each for name, each in fields.items() if name in chosen]
 
 
+def name_fields(scope: Scope) -> tuple[str, ...]:
+    """The fields by which people know a row, such as a customer's name; none if only its key names it."""
+    kind = scope.type
+    texts = [each for each in plain_fields(scope) if each.type == "Edm.String" and each.name not in kind.keys]
+    names = {each.name for each in texts}
+    declared = (kind.properties[key].text for key in reversed(kind.keys) if key in kind.properties)
+    own = re.escape(simple_name(kind.name).lower().replace("_", "").removesuffix("type").removesuffix("s"))
+    person = tuple(_telling_names(scope, texts, ("firstname", "lastname")))
+    candidates = [
+        *((each,) for each in declared if each in names),
+        *((each,) for each in _telling_names(scope, texts, (f"{_NAME_FACTS[0]} {{subject}}name {own}name",))),
+        *([person] if person else ()),
+        *((each,) for each in _telling_names(scope, texts, ("title", _NAME_FACTS[1]))),
+    ]
+    return next(iter(candidates), ())
+
+
 def _ranked_names(scope: Scope) -> list[str]:
     """The names of a type's fields, the most useful first. It is worked out once for each model."""
     key = "ranked fields", scope.type.name
@@ -116,7 +136,11 @@ def _ranked_names(scope: Scope) -> list[str]:
             if not each.ui_hidden and not each.collection and each.type != "Edm.Binary"
         ]
         rest = sorted(shown, key=lambda each: (bool(_TECHNICAL.search(each.name)), _is_flag(scope, each)))
-        ranked = [*scope.type.list_fields, *_telling_names(scope, shown), *(each.name for each in rest)]
+        ranked = [
+            *scope.type.list_fields,
+            *_telling_names(scope, shown, ("{subject}", *_FACTS)),
+            *(each.name for each in rest),
+        ]
         scope.model.derived_facts[key] = list(dict.fromkeys(ranked))
     names: list[str] = scope.model.derived_facts[key]
     return names
@@ -127,14 +151,14 @@ def _is_flag(scope: Scope, field: Property) -> bool:
     return field.type == "Edm.Boolean" or (enum is not None and len(enum.members) == 2)
 
 
-def _telling_names(scope: Scope, fields: list[Property]) -> Iterator[str]:
-    """The field for each of `_FACTS` that the type has."""
+def _telling_names(scope: Scope, fields: list[Property], facts: Iterable[str]) -> Iterator[str]:
+    """The field for each of these facts that the type has."""
     names = {
         each.name.lower().replace("_", ""): each.name for each in sorted(fields, key=lambda f: len(f.name))
     }
     # S/4HANA names a row's own fields after its key: BusinessPartner, BusinessPartnerCategory.
     subject = re.escape(scope.type.keys[-1].lower().removesuffix("uuid")) if scope.type.keys else ""
-    for fact in (subject, *_FACTS):
+    for fact in facts:
         patterns = fact.replace("{subject}", subject).split()
         matches = (name for each in patterns for plain, name in names.items() if re.fullmatch(each, plain))
         if found := next(matches, None):

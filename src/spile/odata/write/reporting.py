@@ -94,11 +94,11 @@ def describe_edit(
         for child in children:
             why = f"Left out of {name}." if child.op == "delete" and name in edit.data.children else ""
             yield from describe_edit(
-                context, child, for_caller, why, _child_label(context, edit, target, child)
+                context, child, for_caller, why, child_label(context, edit, target, child)
             )
 
 
-def _child_label(context: WriteContext, parent: RowEdit, target: str, child: RowEdit) -> str:
+def child_label(context: WriteContext, parent: RowEdit, target: str, child: RowEdit) -> str:
     """A child's label. A contained row is named through its parent: `Orders(1)/items(10)`."""
     label, parent_set = context.label(child.scope, child.key), parent.scope.entity_set.name
     return target + label.removeprefix(parent_set) if label.startswith(f"{parent_set}/") else label
@@ -107,7 +107,7 @@ def _child_label(context: WriteContext, parent: RowEdit, target: str, child: Row
 def _descendants(context: WriteContext, edit: RowEdit, target: str) -> Iterator[tuple[RowEdit, str]]:
     for children in edit.children.values():
         for child in children:
-            yield child, (label := _child_label(context, edit, target, child))
+            yield child, (label := child_label(context, edit, target, child))
             yield from _descendants(context, child, label)
 
 
@@ -132,7 +132,7 @@ def name_edited_rows(
             children = [*(each for each in children if each.op != "create"), *map(_creation_of, new_rows)]
         for child in (_with_stored_key(context, each, None) for each in children):
             row = after and after.child(name, row_identity(child.scope, child.key))
-            yield from name_edited_rows(context, child, row, _child_label(context, edit, target, child))
+            yield from name_edited_rows(context, child, row, child_label(context, edit, target, child))
 
 
 def _with_stored_key(context: WriteContext, edit: RowEdit, after: BackendRow | None) -> RowEdit:

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from spile.core.plan import Answer, JobTerms, Plan, Undo, constant_plan
+from spile.core.row_facts import PlanFacts
 from spile.errors import SpileError
 from spile.odata.bulk.batching import RequestBatcher
 from spile.odata.bulk.records import ChangeList, JobLog, RowOutcome
@@ -127,6 +128,7 @@ def list_plan(call: ToolCall, context: WriteContext, listed: ChangeList, key: st
         listed.touches,
         writes=True,
         changes=listed.summary,
+        facts=partial(_summary_facts, listed),
         state_fingerprint=key,
         preview=not key,
         row_count=sum(row.weight for row in pending),
@@ -138,6 +140,10 @@ def list_plan(call: ToolCall, context: WriteContext, listed: ChangeList, key: st
         job=terms,
     )
     return plan
+
+
+def _summary_facts(listed: ChangeList) -> PlanFacts:
+    return listed.facts.of_targets(each.target for each in listed.summary)
 
 
 async def resuming_plan(call: ToolCall, job: StoredJob, started: float, more: dict[str, Any]) -> Plan:
@@ -154,6 +160,7 @@ async def resuming_plan(call: ToolCall, job: StoredJob, started: float, more: di
         listed.touches,
         writes=True,
         changes=listed.summary,
+        facts=partial(_summary_facts, listed),
         state_fingerprint=job.start.list_key,
         row_count=0,
         undo=None if listed.no_undo else Undo("job", None),

@@ -1,106 +1,148 @@
-"""The pages on which a person approves or rejects a call."""
+"""The pages on which a person finds a call, and approves or rejects it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 
+from msgspec import structs
 from starlette.responses import Response
 
-from spile.core.plan import Change
 from spile.errors import SpileError
-from spile.gate.approvals.records import Approval
+from spile.gate.approvals.proposal_text import rejection_text
+from spile.gate.approvals.records import Approval, ApprovalDecision
 from spile.gate.approvals.service import no_such_approval
-from spile.server.console.pages.changes import UNDO_TOOL, readable_changes
+from spile.server.console.approval_card import cards_of
 from spile.server.console.passphrase_attempts import PassphraseAttempts
 from spile.server.console.rendering import redirect
 from spile.server.console.request import ConsoleRequest
+from spile.tools.approval_recheck import recheck
 
-_MAX_CARDS = 10
 _MAX_RECENT = 20
+_MAX_MATCHES = 200  # among the settled ones
+_MAX_SEARCHED = 2_000
 _CHANGES_PER_PAGE = 200
 _GRANTS = {"30 minutes": 30, "2 hours": 120, "8 hours": 480}
 
 
-@dataclass(frozen=True, slots=True)
-class ApprovalCard:
-    """An approval as a page shows it, with what this user can do about it."""
-
-    approval: Approval
-    changes: Sequence[Change]
-    by_sign_in: bool  # otherwise an approver gives a passphrase
-    grants: Sequence[str]
-    undoes: str  # the change of theirs that it reverses
-    page: int = 0  # of a mass change's whole list; 0 for its summary
-    pages: int = 0
-
-
 async def show_list(request: ConsoleRequest) -> Response:
-    still_open = await request.approvals()
+    """All open approvals and the latest settled ones, or those that match `q`.
+
+    If only one waits, it is shown whole.
+    """
+    query, still_open = request.field("q"), await request.approvals()
     waiting = [each for each in still_open if each.state == "pending"]
-    newest = await request.approvals(only_open=False, limit=10 * _MAX_RECENT)
-    recent = [each for each in newest if each.state != "pending"][:_MAX_RECENT]
-    decided = {each.id: each for each in (*still_open, *recent) if each.state != "pending"}
+    limit = len(still_open) + (_MAX_SEARCHED if query else 10 * _MAX_RECENT)
+    newest = await request.approvals(only_open=False, limit=limit)
+    open_ids = {each.id for each in still_open}
+    settled = {each.id: each for each in newest if each.id not in open_ids}
+    with suppress(SpileError):  # an id is found however old it is
+        if query and (named := await _find(request, query)).id not in open_ids:
+            settled[named.id] = named
+    cards = await cards_of(request, [*still_open, *list(settled.values())[: None if query else _MAX_RECENT]])
+    cards = [each for each in cards if not query or each.matches(query)]
+    decided = [each for each in cards if each.approval.state != "pending"]
     return await request.render(
         "approvals",
         waiting=waiting,
-        cards=[_card(request, each) for each in waiting[:_MAX_CARDS]],
-        decided=list(decided.values()),
+        query=query,
+        matches=len(cards),
+        searched=limit if query and len(newest) >= limit else 0,
+        undecided=[each for each in cards if each.approval.state == "pending"],
+        decided=decided[: len(open_ids) + _MAX_MATCHES],
+        **(await _details(request, waiting[0]) if len(waiting) == 1 and not query else {}),
     )
 
 
 async def show(request: ConsoleRequest, error: SpileError | None = None) -> Response:
     """The approval. With `page`, it shows that part of the whole list in place of the summary."""
-    approval = await _find(request)
-    if not (page := request.number("page")):
-        return await request.render("approval", error, card=_card(request, approval))
-    changes = await request.gate.approvals.all_changes(approval)
-    card = _card(request, approval, changes[(page - 1) * _CHANGES_PER_PAGE : page * _CHANGES_PER_PAGE])
-    pages = math.ceil(len(changes) / _CHANGES_PER_PAGE)
-    return await request.render("approval", error, card=replace(card, page=page, pages=pages))
+    details = await _details(request, await _find(request, request.path_id), request.number("page"))
+    return await request.render("approval", error, **details)
 
 
 async def approve(request: ConsoleRequest) -> Response:
-    approval, service, user = await _find(request), request.gate.approvals, request.user
+    approval, service, user = await _find(request, request.path_id), request.gate.approvals, request.user
     minutes = _GRANTS.get(request.field("grant"))
     grant = timedelta(minutes=minutes) if minutes else None
     try:
         approval = await service.get(approval.id, shown=request.field("shown"))
+        approval, _ = await recheck(request.toolbox, approval)
         if approval.proposal.level == "confirm":  # only its own caller is shown one
             await service.confirm(approval, user.name)
         elif _approves_by_sign_in(request, approval):
             await service.approve_signed_in(approval, user.caller, grant=grant)
         else:
-            await _approve_by_passphrase(request, approval, grant)
+            name, passphrase = _credentials(request)
+            async with _attempt(request, name):
+                await service.approve(approval, name, passphrase, grant=grant)
     except SpileError as error:
-        return await show(request, error)
+        now = await service.get(approval.id)
+        given = None if now.rejection or now.revocation else now.decision
+        if not (_was_sent_twice(request, error, given) and bool(grant) == bool(now.grants_until)):
+            return await show(request, error)
     return redirect(f"/approvals/{approval.id}")
 
 
 async def reject(request: ConsoleRequest) -> Response:
-    approval = await _find(request)
+    """Reject as the approver whose name and passphrase are typed, or with neither as the user."""
+    approval, service, user = await _find(request, request.path_id), request.gate.approvals, request.user
     try:
-        await request.gate.approvals.reject(approval, request.user.name, request.field("reason"))
+        if request.fields.get("passphrase") or request.field("name") not in ("", user.approver):
+            name, passphrase = _credentials(request)
+            async with _attempt(request, name):
+                await service.reject_as(approval, name, passphrase, _reason(request))
+        else:
+            await service.reject(approval, user.name, _reason(request))
     except SpileError as error:
-        return await show(request, error)
+        now = await service.get(approval.id)
+        if not _was_sent_twice(request, error, now.revocation or now.rejection):
+            return await show(request, error)
     return redirect(f"/approvals/{approval.id}")
 
 
-async def _approve_by_passphrase(
-    request: ConsoleRequest, approval: Approval, grant: timedelta | None
-) -> None:
-    name, passphrase = request.field("name"), request.fields.get("passphrase", "")
-    if not (name and passphrase):
-        raise SpileError("approver_missing", "Give an approver's name and their passphrase.")
-    async with request.toolbox.workspace.component(PassphraseAttempts).attempt(request, name):
-        await request.gate.approvals.approve(approval, name, passphrase, grant=grant)
+async def _details(request: ConsoleRequest, approval: Approval, page: int = 0) -> dict[str, Any]:
+    """What the template of a whole card needs."""
+    service, identity, pages = request.gate.approvals, request.identity, 0
+    approval, unchecked = await recheck(request.toolbox, approval)
+    proposal, rejections = approval.proposal, await service.earlier_rejections(approval)
+    if page and proposal.has_list:
+        whole = (await service.with_whole_list(approval)).proposal
+        pages = math.ceil(len(whole.changes) / _CHANGES_PER_PAGE)
+        page = min(page, pages)
+        changes = whole.changes[(page - 1) * _CHANGES_PER_PAGE : page * _CHANGES_PER_PAGE]
+        approval = replace(approval, proposal=structs.replace(whole, changes=changes, has_list=True))
+    (card,) = await cards_of(request, [approval])
+    # A name that is not listed may be a passphrase, and is never sent back.
+    name = request.field("name") if identity.lists_approver(request.field("name")) else ""
+    return {
+        "card": card,
+        "unchecked": unchecked,
+        "rejections": [
+            (each.id, rejection_text(each))
+            for each in rejections
+            if request.user.may_see(each.proposal, identity)
+        ],
+        "page": page if pages else 0,
+        "pages": pages,
+        "by_passphrase": proposal.level == "approve" and not _approves_by_sign_in(request, approval),
+        "grants": list(_GRANTS) if proposal.grantable and proposal.level == "approve" else (),
+        "typed": _typed(request, name),
+    }
 
 
-async def _find(request: ConsoleRequest) -> Approval:
-    """The approval that the path names. One that the user may not see is reported as not found."""
-    approval = await request.gate.approvals.get(request.path_id)
+def _typed(request: ConsoleRequest, name: str) -> dict[str, str]:
+    """The form's values after a refused attempt. A link cannot fill them in."""
+    typed = {"name": name, "grant": request.field("grant"), "reason": _reason(request)}
+    typed = typed if request.http.method == "POST" else dict.fromkeys(typed, "")
+    return typed | {"name": typed["name"] or request.user.approver}
+
+
+async def _find(request: ConsoleRequest, approval_id: str) -> Approval:
+    """The approval with this id. One that the user may not see is reported as not found."""
+    approval = await request.gate.approvals.get(approval_id)
     if not request.user.may_see(approval.proposal, request.identity):
-        raise no_such_approval(request.path_id)
+        raise no_such_approval(approval_id)
     return approval
 
 
@@ -109,15 +151,22 @@ def _approves_by_sign_in(request: ConsoleRequest, approval: Approval) -> bool:
     return signed_in and request.user.may_approve(approval.proposal, request.identity)
 
 
-def _card(request: ConsoleRequest, approval: Approval, listed: Sequence[Change] = ()) -> ApprovalCard:
-    proposal, user = approval.proposal, request.user
-    changes = listed or proposal.changes
-    in_full = user.may_approve(proposal, request.identity)
-    own_undo = proposal.base == UNDO_TOOL and user.owns(proposal.caller)
-    return ApprovalCard(
-        approval,
-        changes if in_full else readable_changes(request, proposal.base, changes),
-        by_sign_in=_approves_by_sign_in(request, approval),
-        grants=list(_GRANTS) if proposal.grantable and proposal.level == "approve" else (),
-        undoes=str(proposal.arguments.get("changeId", "")) if own_undo else "",
-    )
+def _reason(request: ConsoleRequest) -> str:
+    return " ".join(request.field("reason").split())
+
+
+def _credentials(request: ConsoleRequest) -> tuple[str, str]:
+    name, passphrase = request.field("name"), request.fields.get("passphrase", "")
+    if not (name and passphrase):
+        raise SpileError("approver_missing", "Give an approver's name and their passphrase.")
+    return name, passphrase
+
+
+def _attempt(request: ConsoleRequest, name: str) -> AbstractAsyncContextManager[None]:
+    return request.toolbox.workspace.component(PassphraseAttempts).attempt(request, name)
+
+
+def _was_sent_twice(request: ConsoleRequest, error: SpileError, decision: ApprovalDecision | None) -> bool:
+    """Whether the form failed only because this person has just made that decision, as by a double click."""
+    name = request.field("name") or request.user.name
+    return error.code == "conflict" and decision is not None and decision.by.casefold() == name.casefold()

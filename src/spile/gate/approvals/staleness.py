@@ -1,0 +1,51 @@
+"""The ways in which a call, planned again, can differ from the proposal that a person was shown."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import UNSET
+
+from spile.core.plan import Plan
+from spile.errors import SpileError
+from spile.gate.approvals.records import ApprovalOutcome, Proposal
+from spile.store.records import fingerprint
+
+STALE_CODES = ("conflict", "not_found")
+_CHANGED = "The data has changed since this was asked for."
+_CHANGED_ELSEWHERE = "The data has changed since this was asked for, in a part that is not shown here."
+
+
+def stale_by_plan(proposal: Proposal, plan: Plan) -> ApprovalOutcome | None:
+    """What differs in the new plan, or None if nothing does."""
+    asked = fingerprint(proposal.touches, proposal.changes, proposal.basis)
+    if asked == fingerprint(plan.touches, plan.changes, plan.state_fingerprint):
+        return None
+    if fingerprint(proposal.changes) == fingerprint(plan.changes):
+        return ApprovalOutcome(1, "conflict", _CHANGED_ELSEWHERE, stale=True)
+    now = {(each.op, each.target): each for each in plan.changes}
+    rows = {
+        change.target: {each.field: each.old for each in fresh.fields}
+        for change in proposal.changes
+        if (fresh := now.get((change.op, change.target)))
+    }
+    return _with_present_values(proposal, rows)
+
+
+def stale_by_error(proposal: Proposal, error: SpileError) -> ApprovalOutcome:
+    """What an error with one of `STALE_CODES` says. Its present values are of the first row that it names."""
+    named = [each.target for each in proposal.changes if f"{each.target} has changed" in error.message]
+    if "present" not in error.details:
+        return ApprovalOutcome(1, error.code, error.message, stale=True)
+    first = min(named, key=error.message.index, default="")
+    return _with_present_values(proposal, {first: error.details["present"]})
+
+
+def _with_present_values(proposal: Proposal, rows: Mapping[str, Mapping[str, Any]]) -> ApprovalOutcome:
+    """Only fields whose old value the proposal holds get a present one, so nothing else comes into view."""
+    present: dict[str, dict[str, Any]] = {}
+    for change in proposal.changes:
+        for each in change.fields if change.target in rows else ():
+            value = rows[change.target].get(each.field, UNSET)
+            if UNSET not in (each.old, value) and fingerprint(value) != fingerprint(each.old):
+                present.setdefault(change.target, {})[each.field] = value
+    return ApprovalOutcome(1, "conflict", _CHANGED, stale=True, present=present)
