@@ -103,6 +103,19 @@ async def test_the_audit_log_is_listed_exported_and_verified(tmp_path, fake_syst
     assert (code, "line 3 was edited" in said) == (1, True)
 
 
+async def test_the_audit_log_is_searched_by_key(tmp_path, fake_system, run):
+    async with gate_agent(tmp_path, fake_system) as agent:
+        for key in "0000001008", "10080", "21008":
+            await agent.call("update", key=key)
+    _, decision, result = (await run("audit list --search 1008"))[1].splitlines()
+    assert ("Orders(0000001008)" in decision, " done " in result) == (True, True)
+    exported = [json.loads(each) for each in (await run("audit export -q orders(01008)"))[1].splitlines()]
+    assert [each["seq"] for each in exported] == [1, 2]
+    by_id = (await run(f"audit export --csv --type result -q {exported[0]['changeId'].upper()}"))[1]
+    assert [row["seq"] for row in csv.DictReader(io.StringIO(by_id))] == ["2"]
+    assert await run("audit list -q 100") == (0, "No lines match.\n")
+
+
 async def test_explain_shows_the_decision_and_runs_nothing(tmp_path, fake_system, run, monkeypatch):
     monkeypatch.setattr("spile.tools.toolbox.build_registry", fake_system.build_registry)
     (tmp_path / "spile.toml").write_text('[services.sales]\nurl = "http://127.0.0.1/sales"')

@@ -1,36 +1,31 @@
 """`spile audit`: read, check and export the audit log."""
 
-import csv
-import io
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, BinaryIO, TypeVar
 
 import click
 
+from spile.cli.audit_csv import write_csv
 from spile.cli.escaping import printable
 from spile.cli.gate_access import parse_duration, print_columns, with_gate
 from spile.cli.options import with_settings
 from spile.errors import SetupError
 from spile.gate.audit.lines import DetailedAuditLine
 from spile.gate.audit.log import AuditLog
+from spile.gate.audit.logged_call import LoggedCall
 from spile.gate.audit.query import AuditQuery, AuditSearch, time_bound
+from spile.gate.audit.search_words import SearchWord, parse_search
 from spile.gate.audit.verify import verify_chain as verify_log
 from spile.gate.gate import Gate
 from spile.settings.schema import Settings
-from spile.util import jsonio
-from spile.util.formulas import escape_formula
 from spile.util.text import local_time
 
 Result = TypeVar("Result")
 
-_DECISIONS = ("allow", "deny", "approval_required", "error", "approved", "rejected", "used")
-_CSV_COLUMNS = (
-    *("seq", "time", "run", "type", "call", "parent", "user", "subject", "tool", "base", "kind", "params"),
-    *("decision", "effective", "enforced", "rule", "reason", "mode", "approvalId", "approver"),
-    *("grantedUntil", "changeId", "success", "code", "rows", "durationMs", "prev", "hash"),
-)
+_DECISIONS = ("allow", "deny", "approval_required", "error", "approved", "rejected", "used", "revoked")
+_MAX_TARGETS = 50
 
 
 def _parse_time(text: str) -> datetime:
@@ -59,6 +54,10 @@ def _with_filters(run: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--type", type=click.Choice(["decision", "result", "approval", "job", "repair", "gap"], False)
         ),
+        click.option(
+            "--reads", "with_reads", is_flag=True, help="Also search the keys of rows that were read."
+        ),
+        click.option("--search", "-q", metavar="WORDS", help="A key, set, object, user, tool or id."),
     ):
         run = option(run)
     return run
@@ -77,13 +76,19 @@ def command() -> None:
 @with_settings
 def list_lines(settings: Settings, limit: int, **filters: Any) -> None:
     """Show the newest lines, oldest of them first."""
-    found = _with_search(settings, filters, lambda search: search.newest(limit + 1))
+    found, calls_found = _with_search(
+        settings, filters, lambda search: (search.newest(limit + 1), search.calls_found)
+    )
     if not found:
         click.echo("No lines match.")
         return
+    words = parse_search(filters["search"] or "")
     print_columns(
-        ("SEQ", "TIME", "USER", "TOOL", "OUTCOME", "DETAIL"), [_row(each) for each in found[:limit][::-1]]
+        ("SEQ", "TIME", "USER", "TOOL", "OUTCOME", "DETAIL"),
+        [_row(each, words) for each in found[:limit][::-1]],
     )
+    if calls_found:
+        click.echo(f"The search finds {calls_found:,} {'call' if calls_found == 1 else 'calls'}.", err=True)
     if len(found) > limit:
         click.echo("Older lines match too; raise --limit, or use `spile audit export`.", err=True)
 
@@ -114,7 +119,7 @@ def verify(settings: Settings, from_seq: int) -> None:
 def export(settings: Settings, style: str, as_csv: bool, output: BinaryIO, **filters: Any) -> None:
     """Write the lines as JSON Lines, exactly as stored, or as CSV."""
     if as_csv or style == "csv":
-        _with_search(settings, filters, lambda search: _write_csv(search.lines(), output))
+        _with_search(settings, filters, lambda search: write_csv(search.lines(), output))
     else:
         _with_search(settings, filters, lambda search: output.writelines(search.lines()))
 
@@ -144,40 +149,28 @@ def _with_search(settings: Settings, filters: dict[str, Any], use: Callable[[Aud
     return _with_log(settings, read)
 
 
-def _row(line: DetailedAuditLine) -> list[str]:
+def _row(line: DetailedAuditLine, search: Sequence[SearchWord]) -> list[str]:
+    targets, change = _targets(line, search), f"change {line.change_id}" * bool(line.change_id)
     if line.type == "job":
-        outcome, detail = "job: " + ("done" if line.success else "partial"), f"change {line.change_id}"
+        outcome, detail = "job: " + ("done" if line.success else "partial"), " ".join((*targets, change))
     elif line.type == "result":
         outcome = "done" if line.success else f"failed: {line.code}"
-        detail = f"{line.duration_ms} ms" + (f", change {line.change_id}" if line.change_id else "")
+        detail = " ".join((*targets, ", ".join(filter(None, (f"{line.duration_ms} ms", change)))))
     else:
         waived = " (dry-run)" if line.effective not in ("", line.decision) else ""
         words = filter(None, (line.decision or line.type, line.rule))
         outcome = ": ".join(dict.fromkeys(words)) + waived
         reason = line.reason if line.rule != "allowed" else ""
-        detail = " ".join(filter(None, (*_targets(line), reason, line.approval_id)))
+        detail = " ".join(filter(None, (*targets, reason, line.approval_id)))
     return [str(line.seq), local_time(line.time), line.user, line.tool, outcome, detail]
 
 
-def _targets(line: DetailedAuditLine) -> list[str]:
-    requested, changes = line.params.requested, line.params.resolved.changes
-    names = list(dict.fromkeys(changes)) or line.touched_names
-    if names and "key" in requested and not changes:
-        names[0] += f" key {jsonio.to_text(requested['key'])}"
-    if len(names) > 3:
-        names[3:] = [f"{len(names) - 3} more"]
+def _targets(line: DetailedAuditLine, words: Sequence[SearchWord]) -> list[str]:
+    """The rows and objects of a line, with those first that the words find."""
+    call = LoggedCall(line)
+    if words:
+        call.matches(words, with_reads=True)
+    names = list(map(str, call.targets))
+    if len(names) > (shown := max(_MAX_TARGETS, len(call.found))):
+        names[shown:] = [f"{len(names):,} in all, which `spile audit export` has"]
     return [f"[{', '.join(names)}]"] if names else []
-
-
-def _write_csv(lines: Iterable[bytes], output: BinaryIO) -> None:
-    text = io.TextIOWrapper(output, encoding="utf-8", newline="")
-    writer = csv.writer(text)
-    writer.writerow(_CSV_COLUMNS)
-    for line in lines:
-        values = map(jsonio.decode(line).get, _CSV_COLUMNS)
-        writer.writerow(_cell(value) for value in values)
-    text.detach()
-
-
-def _cell(value: Any) -> str:
-    return "" if value is None else escape_formula(jsonio.as_text(value))

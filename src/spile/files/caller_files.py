@@ -109,7 +109,7 @@ class CallerFiles:
         name, export_id = name_to_write(name), secrets.token_hex(8)
         about = {**about, "Written": f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC", EXPORT_ID: export_id}
         with tempfile.TemporaryDirectory(prefix="spile-", ignore_cleanup_errors=True) as scratch:
-            with _writer_for(name, columns, Path(scratch), about) as writer:
+            with writer_for(name, columns, Path(scratch), about) as writer:
                 batch = await next_batch()
                 while batch:  # the next batch is fetched while this one is written
                     steps: list[Awaitable[Any]] = [next_batch(), asyncio.to_thread(writer.write, batch)]
@@ -169,7 +169,8 @@ def files_in_database(database: "Database", caller: Caller, page_url: str) -> Ca
     return CallerFiles(FileTable(database, f"files of {caller.id}"), copies, page_url)
 
 
-def _writer_for(name: str, columns: Sequence[Column], scratch: Path, about: Mapping[str, str]) -> FileWriter:
+def writer_for(name: str, columns: Sequence[Column], scratch: Path, about: Mapping[str, str]) -> FileWriter:
+    """The writer for the format that a file's name ends with."""
     if name.lower().endswith(".xlsx"):
         from spile.files.workbook_writer import WorkbookWriter
 

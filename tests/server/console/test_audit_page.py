@@ -3,6 +3,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from spile.core.caller import Caller
+from spile.gate.audit.log import encode_entry
 from spile.util import jsonio
 from tests.support.console import acting_as, signed_in
 from tests.support.gate import gate_of, pending_approval
@@ -20,6 +21,10 @@ def log_call(console, *, ago=timedelta(), **fields):
     line = {"time": datetime.now(UTC) - ago, "run": "0" * 12, "type": "decision", "user": "ann", "tool": "t"}
     outcome = {"decision": "allow", "effective": "allow", "rule": "allowed"}
     gate_of(console.agent).audit.add(jsonio.encode(line | outcome | fields))
+
+
+def matches(page):
+    return int(page.texts("//h2[@id='matches']")[0].split()[0].replace(",", ""))
 
 
 def totals(page):
@@ -95,19 +100,19 @@ async def test_the_chart_covers_its_period_and_counts_each_line_once(console):
     )
 
 
-async def test_a_user_sees_their_own_calls_and_an_approver_no_keys_of_others(console, customer, change):
-    await acting_as(console.agent, signed_in("ann")).call("update_entity", **change(Name="Renamed"))
+async def test_a_user_sees_their_own_calls_and_an_approver_those_of_all(console, customer, change):
+    done = await acting_as(console.agent, signed_in("ann")).call("update_entity", **change(Name="Renamed"))
     await acting_as(console.agent, Caller("ann", subject="issuer another")).call("list_entity_sets")
     own = await (await console.user("ann")).open("/audit")
     url = console.agent.toolbox.workspace.settings.services["sales"].url
-    assert own.texts(CALLS) == [f"update_entity Customers('{customer()['CustomerID']}') on {url}"]
+    assert own.texts(CALLS) == [f"update_entity update Customers('{customer()['CustomerID']}') on {url}"]
     assert totals(own)[0] == "1 Allowed"
     other = await (await console.user("bob")).open("/audit", user="ann")
     assert (other.texts(CALLS), totals(other)[0]) == ([], "0 Allowed")
     for privileged in await console.user("LEAD"), await console.operator():
         assert (await privileged.open("/audit")).texts(CALLS) == [
             "list_entity_sets",
-            "update_entity Customers",
+            f"update_entity update Customers('{customer()['CustomerID']}') Change {done['changeId']}",
         ]
 
 
@@ -146,3 +151,68 @@ async def test_a_log_that_cannot_be_read_whole_is_not_called_intact(console, tmp
     page = await (await console.operator()).open("/audit")
     assert "The chain could not be checked. The audit log cannot be read" in page.text
     assert len(page.all(CALLS)) == 50
+
+
+async def test_each_figure_and_bar_leads_to_as_many_rows_as_it_says(console):
+    refused = {"decision": "deny", "effective": "deny", "rule": "rate_limited"}
+    for hours in 24 * 40, 24 * 20, 24 * 3, 30, 5, 5, 0:
+        log_call(console, ago=timedelta(hours=hours), **refused)
+        log_call(console, ago=timedelta(hours=hours), user="bob")
+    log_call(console, user="bob", **refused)
+    log_call(console, decision="deny", rule="operation_not_allowed")
+    attempt = {"user": "ann", "decision": "deny", "rule": "auth_failed"}
+    gate_of(console.agent).audit.add(encode_entry("approval", attempt))
+    operator = await console.operator()
+    for query, figures in [
+        ({}, [3, 0, 0, 1, 4]),
+        ({"period": "month", "user": "ann", "from": "2001-01-01", "to": "2001-01-02"}, [0, 0, 0, 1, 6]),
+        ({"period": "week", "rule": "rate_limited", "decision": "allow"}, [0, 0, 0, 6]),
+    ]:
+        page = await operator.open("/audit", **query)
+        assert [int(each.split()[0]) for each in totals(page)] == figures
+        for link, figure in zip(page.all("//ul[@class='totals']//a"), figures, strict=True):
+            listed = await operator.open(f"{console.origin}/console/audit{link.get('href')}")
+            label = link.find("span").text
+            assert (matches(listed), listed.texts("//tbody/tr/td[2]")) == (figure, [label] * figure)
+    for bar in (await operator.open("/audit")).all("//svg/g[a]"):
+        said = [int(part.split()[0]) for part in bar.findtext("title").split(", ")[1:]]
+        links = (f"{console.origin}/console/audit{each}" for each in bar.xpath("a/@href"))
+        assert [matches(await operator.open(each)) for each in links] == said
+
+
+async def test_an_id_is_a_link_only_if_its_page_opens(console, change):
+    ann = acting_as(console.agent, signed_in("ann"))
+    done = await ann.call("update_entity", **change(Name="Renamed"))
+    confirming = await pending_approval(ann, "update_entity", **change(City="Bonn"))
+    approving = await pending_approval(ann, "update_entity", **change(CreditLimit=5))
+    log_call(console, rule="approved", approvalId="a" * 16, changeId="b" * 16, subject="issuer ann")
+    for visitor, linked in [
+        (await console.user("ann"), {confirming.id, approving.id}),
+        (await console.user("LEAD"), {approving.id}),
+        (await console.operator(), set()),
+    ]:
+        page = await visitor.open("/audit")
+        assert set(page.texts("//tbody//a[contains(@href, '/approvals/')]")) == linked
+        assert confirming.id in page.text and done["changeId"] in page.response.text
+        for address in page.all("//tbody//a[starts-with(@href, '/')]/@href"):
+            assert (await visitor.open(console.origin + address)).status == 200
+
+
+@pytest.mark.parametrize(
+    ("damage", "entry", "tools"),
+    [
+        (lambda line: line.replace(b'"t20"', b'"t2x"'), 21, ["t2x"]),
+        (lambda line: b"", 22, ["t21"]),
+        (lambda line: b"junk\n", 21, []),
+    ],
+)
+async def test_a_broken_chain_links_to_its_row(console, tmp_path, damage, entry, tools):
+    for number in range(100):
+        log_call(console, tool=f"t{number}")
+    log = tmp_path / "state" / "audit.jsonl"
+    lines = log.read_bytes().splitlines(keepends=True)
+    log.write_bytes(b"".join([*lines[:20], damage(lines[20]), *lines[21:]]))
+    page = await (await (await console.operator()).open("/audit", q="t99")).follow(f"Go to entry {entry}")
+    assert page.texts("//tr[@id='entry'][@class='broken']/td[4]/a") == tools
+    assert ("The chain breaks here" if tools else "Entry 21 is absent, unreadable") in page.text
+    assert "t19" in page.texts(f"{CALLS}/a")[:2]

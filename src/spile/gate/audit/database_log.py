@@ -1,12 +1,14 @@
 """The audit log in the database that replicas share."""
 
 import asyncio
+import io
 import logging
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 
 import sqlalchemy as sql
+from sqlalchemy.dialects.postgresql import aggregate_order_by
 
 from spile.errors import SpileError
 from spile.gate.audit.chain import ChainHead, HashChain
@@ -120,9 +122,10 @@ class DatabaseAuditLog(AuditLog):
     def _pages(self, within: sql.ColumnElement[bool], *, backwards: bool) -> Generator[bytes, None, None]:
         query = audit.select().where(within).order_by(audit.c.seq.desc() if backwards else audit.c.seq)
         page = query
-        while rows := self._database.transact(partial(_fetch, page)):
-            yield from (f"{line}\n".encode() for _, line in rows)
-            page = query.where(audit.c.seq < rows[-1][0] if backwards else audit.c.seq > rows[-1][0])
+        while found := self._database.transact(partial(_fetch, page)):
+            first, last, lines = found
+            yield from reversed(lines) if backwards else lines
+            page = query.where(audit.c.seq < first if backwards else audit.c.seq > last)
 
     async def aclose(self) -> None:
         if self._retrying:
@@ -131,8 +134,14 @@ class DatabaseAuditLog(AuditLog):
             log.error("%d audit lines are lost: the database is down", len(self._queue) + self._lost)
 
 
-def _fetch(query: sql.Select[int, str], connection: sql.Connection) -> list[tuple[int, str]]:
-    return [(row.seq, row.line) for row in connection.execute(query.limit(_PAGE_SIZE))]
+def _fetch(query: sql.Select[int, str], connection: sql.Connection) -> tuple[int, int, list[bytes]] | None:
+    """A page's lowest and highest position, and its lines in order. As one text, they cost far less CPU."""
+    page = query.limit(_PAGE_SIZE).subquery()
+    joined = sql.func.string_agg(page.c.line, aggregate_order_by(sql.literal("\n"), page.c.seq))
+    first, last, text = connection.execute(
+        sql.select(sql.func.min(page.c.seq), sql.func.max(page.c.seq), joined)
+    ).one()
+    return None if text is None else (first, last, io.BytesIO(f"{text}\n".encode()).readlines())
 
 
 def _append_parameters(

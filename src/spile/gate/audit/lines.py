@@ -7,6 +7,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Struct, field
 
+# For each outcome that is not written in its lines, the decision that they have.
+DECISION_BY_OUTCOME = {"approval_refused": "deny", "dry_run": "deny"}
+
 
 class AuditLine(Struct, rename="camel", gc=False):
     """The fields by which lines are searched and counted. Skipping the others keeps a long scan quick."""
@@ -28,10 +31,30 @@ class AuditLine(Struct, rename="camel", gc=False):
         """The `Caller.id` of a decision line."""
         return self.subject or self.user
 
+    @property
+    def outcome(self) -> str:
+        """The one word by which a line is labelled, counted and filtered."""
+        if self.decision == "deny" and self.type == "approval":
+            return "approval_refused"
+        if self.decision == "deny" and self.effective == "allow":
+            return "dry_run"
+        return self.decision or self.type
+
+
+class _LoggedTouch(Struct, rename="camel", gc=False):
+    service: str = ""
+    entity_set: str = ""
+    operation: str = ""
+    name: str = ""
+
 
 class _ResolvedParams(Struct):
-    touches: list[dict[str, Any]] = []
+    service: str = ""
+    touches: list[_LoggedTouch] = []
     changes: list[str] = []  # each an operation and its target
+    unwritten: list[str] = []  # those of a job's changes that were not made
+    undoes: str = ""
+    transport: str | None = None
 
 
 class _CallParams(Struct):
@@ -44,6 +67,7 @@ class DetailedAuditLine(AuditLine):
 
     params: _CallParams = field(default_factory=_CallParams)
     systems: dict[str, str] = {}
+    base: str = ""
     reason: str = ""
     approver: str = ""
     change_id: str = ""
@@ -55,13 +79,14 @@ class DetailedAuditLine(AuditLine):
     @property
     def touched_names(self) -> list[str]:
         """The entity sets and objects that the call touched, each once."""
-        touches = self.params.resolved.touches
-        return list(dict.fromkeys(str(each.get("entitySet") or each.get("name", "")) for each in touches))
+        names = (name for each in self.params.resolved.touches for name in (each.entity_set, each.name))
+        return list(dict.fromkeys(filter(None, names)))
 
     @property
-    def changed_targets(self) -> list[str]:
-        """The rows and objects that the call changed, each once. A row's name holds its key."""
-        return list(dict.fromkeys(each.partition(" ")[2] for each in self.params.resolved.changes))
+    def service(self) -> str:
+        """The OData service of the rows that the call names; empty if it has none."""
+        resolved = self.params.resolved
+        return resolved.service or (resolved.touches[0].service if resolved.touches else "")
 
 
 # What the decoders raise for a line that is no audit entry.

@@ -14,6 +14,7 @@ class ChainVerification:
     problem: str = ""
     torn: bool = False  # a crash left half a line at the very end; the next writer removes it
     lost: int = 0  # lines at the very end that a power cut kept from the disk; none is a write's decision
+    entry: int = 0  # at which the problem shows; 0 if no line is left
 
 
 def verify_chain(log: AuditLog, from_seq: int = 1) -> ChainVerification:
@@ -28,26 +29,31 @@ def _verify_snapshot(snapshot: AuditSnapshot, from_seq: int) -> ChainVerificatio
     for name, lines in snapshot.files:
         for number, line in enumerate(lines, 1):
             if torn:
-                return ChainVerification(count, f"{torn} is cut off, and more follows it.")
+                return ChainVerification(
+                    count, f"{torn} is cut off, and more follows it.", entry=last.seq + 1
+                )
             if not line.endswith(b"\n"):
                 torn = f"{name}, line {number}"
                 continue
             link = snapshot.chain.read_link(line)
             if link is None:
                 return ChainVerification(
-                    count, f"{name}, line {number} was edited, or not written with this key."
+                    count,
+                    f"{name}, line {number} was edited, or not written with this key.",
+                    entry=max(last.seq + 1, from_seq * (not count)),
                 )
             follows = link.seq == last.seq + 1 and link.previous == last.hash
             if not follows and (count or link.seq > from_seq):
                 return ChainVerification(
-                    count, f"{name}, line {number}: {_describe_break(link, last, from_seq)}"
+                    count, f"{name}, line {number}: {_describe_break(link, last, from_seq)}", entry=link.seq
                 )
             count, last = count + 1, link
             past_head = past_head or (head is not None and link.follows(head))
     if head and head.may_run_ahead_of(last.seq):
         return ChainVerification(count, "", bool(torn), head.seq - last.seq)
     lagging = head is not None and past_head and head.may_lag_behind(last)
-    return ChainVerification(count, "" if lagging else _problem_at_end(head, last, from_seq), bool(torn))
+    problem = "" if lagging else _problem_at_end(head, last, from_seq)
+    return ChainVerification(count, problem, bool(torn), entry=last.seq if problem else 0)
 
 
 def _describe_break(link: ChainLink, last: ChainLink, from_seq: int) -> str:

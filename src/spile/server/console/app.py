@@ -74,6 +74,7 @@ def console_app(toolbox: Toolbox, login: ConsoleLoginFlow | None = None) -> ASGI
         route("/approvals/{id}/approve", approvals.approve, "POST"),
         route("/approvals/{id}/reject", approvals.reject, "POST"),
         route("/audit", audit.show),
+        route("/audit/export", audit.export),
         route("/changes", changes.show_list),
         route("/changes/{id}", changes.show),
         route("/changes/{id}/undo", changes.preview),

@@ -2,20 +2,31 @@
 
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
+from functools import cache
 from itertools import count
 
-from spile.server.console.audit_stats import DAYS, SLOT_SECONDS, CallCounts
+from spile.server.console.audit_stats import DAYS, SLOT_SECONDS, CallCounts, CallKind
 
 PERIODS = {"day": "24 hours", "week": "7 days", "month": f"{DAYS} days"}
-# From the bottom up, so that a few refusals stand on the axis and can be compared.
-DECISIONS = {
+# The labels for `AuditLine.outcome`.
+OUTCOMES = {
+    "allow": "Allowed",
     "deny": "Refused",
+    "dry_run": "Would be refused",
     "approval_required": "Held for a person",
     "error": "Error",
-    "allow": "Allowed",
+    "approved": "Approved",
+    "rejected": "Rejected",
+    "used": "Approval used",
+    "revoked": "Grant ended",
+    "approval_refused": "Approval not accepted",
+    "job": "Job ended",
 }
+# Those of calls, from the bottom up, so that a few refusals stand on the axis and can be compared.
+CHARTED = ("deny", "dry_run", "approval_required", "error", "allow")
 _LABEL_EVERY = {"day": 6, "week": 1, "month": 7}
 _MIN_HEIGHT = 1.5  # one refusal among thousands of calls must still show
 
@@ -26,6 +37,8 @@ class ChartBar:
 
     label: str
     labelled: bool
+    since: str  # as the list's filter takes it
+    until: str  # empty for the last bar
     counts: Counter[str]
     pieces: list[tuple[str, float, float]]  # decision, top and height
 
@@ -39,22 +52,34 @@ class CallChart:
     totals: Counter[str]
 
 
-def draw_chart(call_counts: CallCounts, period: str, caller_id: str | None) -> CallChart:
-    """The chart of one of `PERIODS`, for one caller or for everyone."""
-    starts = _bar_starts(period)
+def outcome_label(outcome: str) -> str:
+    return OUTCOMES.get(outcome, outcome.replace("_", " ").capitalize())
+
+
+def draw_chart(call_counts: CallCounts, period: str, matches: Callable[[CallKind], bool]) -> CallChart:
+    """The chart of the calls that match, over one of `PERIODS`."""
+    starts, counted = _bar_starts(period), cache(matches)
+    bounds = [*(each.isoformat(timespec="minutes") for each in starts), ""]
     edges = [each.timestamp() for each in starts]
     columns = [Counter[str]() for _ in starts]
     for slot, slot_counts in call_counts.slots.items():
         if after := bisect_right(edges, slot * SLOT_SECONDS):
-            for (caller, decision), calls in slot_counts.items():
-                if caller_id in (None, caller):
-                    columns[after - 1][decision] += calls
+            for kind, calls in slot_counts.items():
+                if counted(kind):
+                    columns[after - 1][kind.outcome] += calls
     highest = max(each.total() for each in columns)
     ceilings = (step * 10**power for power in count() for step in (2, 4, 6, 8, 10))
     ceiling = next(each for each in ceilings if each >= highest)
     every = _LABEL_EVERY[period]
     bars = [
-        ChartBar(_label(start, period), index % every == every // 2, counts, _stack(counts, ceiling))
+        ChartBar(
+            _label(start, period),
+            index % every == every // 2,
+            bounds[index],
+            bounds[index + 1],
+            counts,
+            _stack(counts, ceiling),
+        )
         for index, (start, counts) in enumerate(zip(starts, columns, strict=True))
     ]
     return CallChart(bars, ceiling, sum(columns, Counter()))
@@ -75,7 +100,7 @@ def _label(start: datetime, period: str) -> str:
 
 def _stack(counts: Counter[str], ceiling: int) -> list[tuple[str, float, float]]:
     pieces, top, below = [], 100.0, 0
-    for decision in filter(counts.get, DECISIONS):
+    for decision in filter(counts.get, CHARTED):
         below += counts[decision]
         height = max(top - 100 * (1 - below / ceiling), _MIN_HEIGHT)
         top -= height

@@ -1,6 +1,6 @@
 """Statistics on the whole audit log: the state of its chain, and calls counted over time.
 
-Both are computed in a thread and cached, so that no page waits long for them.
+Both are computed in a thread, so that no page waits long for them.
 """
 
 import asyncio
@@ -10,7 +10,8 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Generic, TypeVar
+from functools import cache
+from typing import Generic, NamedTuple, TypeVar
 
 from spile.errors import SpileError
 from spile.gate.audit.lines import UNREADABLE_LINE, decode_line
@@ -22,7 +23,7 @@ Result = TypeVar("Result")
 DAYS = 30
 SLOT_SECONDS = 900  # hours and days begin at the edge of a slot, in every time zone
 _WAIT_SECONDS = 0.5
-# A result is cached for this many times what it cost, so a long log cannot take over a processor.
+# The chain's state is cached for this many times what it cost, so a long log cannot take over a processor.
 _CACHE_FACTOR = 20
 
 
@@ -36,7 +37,8 @@ def failure_message(error: OSError | SpileError) -> str:
 class _BackgroundResult(Generic[Result]):
     """The cached result of slow work, which is refreshed in a thread when it is asked for."""
 
-    def __init__(self, workspace: Workspace, work: Callable[[], Result]) -> None:
+    def __init__(self, workspace: Workspace, work: Callable[[], Result], cache_factor: int = 0) -> None:
+        self._cache_factor = cache_factor
         self._workspace = workspace
         self._work = work
         self._result: Result | None = None
@@ -65,8 +67,19 @@ class _BackgroundResult(Generic[Result]):
     def _run_timed(self) -> Result:
         began = time.thread_time()
         result = self._work()
-        self._fresh_until = time.monotonic() + (time.thread_time() - began) * _CACHE_FACTOR
+        self._fresh_until = time.monotonic() + (time.thread_time() - began) * self._cache_factor
         return result
+
+
+class CallKind(NamedTuple):
+    """The fields of a decision line by which the audit page filters, other than its time."""
+
+    type: str
+    caller_id: str
+    user: str
+    tool: str
+    rule: str
+    outcome: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +87,7 @@ class CallCounts:
     """The number of calls in each time slot."""
 
     seq: int = 0  # of the newest line that is counted
-    slots: dict[int, Counter[tuple[str, str]]] = field(default_factory=dict)  # by caller and decision
+    slots: dict[int, Counter[CallKind]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +105,7 @@ class AuditStats:
     def __init__(self, workspace: Workspace) -> None:
         self._log = workspace.gate.audit
         self._counts = CallCounts()
-        self.chain = _BackgroundResult(workspace, self._verify)
+        self.chain = _BackgroundResult(workspace, self._verify, _CACHE_FACTOR)
         self.call_counts = _BackgroundResult(workspace, self._count_calls)
 
     def _verify(self) -> ChainStatus:
@@ -110,7 +123,8 @@ class AuditStats:
         """Add the new lines to a copy of the counts, since pages may be reading the last ones."""
         known, newest = self._counts, 0
         oldest = int(time.time() - (DAYS + 1) * 86_400) // SLOT_SECONDS
-        fresh: defaultdict[int, Counter[tuple[str, str]]] = defaultdict(Counter)
+        fresh: defaultdict[int, Counter[CallKind]] = defaultdict(Counter)
+        kind_of = cache(CallKind)  # so that the slots share their keys
         with closing(self._log.newest_first()) as lines:
             for raw in lines:
                 if b'"effective":' not in raw:
@@ -124,7 +138,9 @@ class AuditStats:
                 slot = int(call.time.timestamp()) // SLOT_SECONDS
                 if call.seq <= known.seq or slot < oldest:
                     break
-                fresh[slot][call.caller_id, call.effective] += 1
+                fresh[slot][
+                    kind_of(call.type, call.caller_id, call.user, call.tool, call.rule, call.outcome)
+                ] += 1
         slots = {slot: counts for slot, counts in known.slots.items() if newest and slot >= oldest}
         slots |= {slot: counts + slots.get(slot, Counter()) for slot, counts in fresh.items()}
         self._counts = CallCounts(newest, slots)

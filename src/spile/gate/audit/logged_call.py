@@ -1,0 +1,165 @@
+"""A call as the audit log holds it: its lines, and the rows and objects that they name."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from spile.gate.audit.lines import UNREADABLE_LINE, DetailedAuditLine, decode_detailed_line
+from spile.gate.audit.search_words import SearchWord
+from spile.util import jsonio
+
+# Says whether a reader may see the keys of a service's entity set.
+KeyCheck = Callable[[str, str], bool]
+
+UNWRITTEN = "not written"
+_READS = ("read", "export", "function")
+_KEY = re.compile(r"""\((?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^)])*+\)?""")
+
+
+def any_keys(service: str, entity_set: str) -> bool:
+    """The `KeyCheck` of a reader who has the log's files."""
+    return True
+
+
+class LoggedTarget(NamedTuple):
+    """A row or object that a call names, with what the call does to it."""
+
+    operation: str
+    label: str
+    key_withheld: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.operation} {self.label}{' (key withheld)' * self.key_withheld}".strip()
+
+
+class LoggedCall:
+    """A line other than a result, with the result of its call, as one reader may see them.
+
+    A key that the reader may not see is taken out before anything is shown or searched.
+    """
+
+    def __init__(self, line: DetailedAuditLine, result: bytes = b"", key_check: KeyCheck = any_keys) -> None:
+        self.line = line
+        self.found: Sequence[LoggedTarget] = ()  # the targets by which a search matched
+        self._result = result
+        self._key_check = key_check
+
+    @cached_property
+    def result(self) -> DetailedAuditLine | None:
+        with suppress(*UNREADABLE_LINE):
+            return decode_detailed_line(self._result)
+        return None
+
+    @property
+    def entries(self) -> list[int]:
+        """The positions of its lines in the log."""
+        return [each.seq for each in (self.line, self.result) if each]
+
+    @property
+    def ending(self) -> str:
+        """`done` or the code of its failure; empty if it did not run, or its result is not in the log."""
+        if self.line.type == "job":
+            return "done" if self.line.success else "partial"
+        ran = self.line.effective in ("allow", "error")
+        return (self.result.code or "done") if ran and self.result else ""
+
+    @property
+    def reason(self) -> str:
+        """The reason for the decision, which can name a row."""
+        reason = self.line.reason
+        return _KEY.sub("", reason) if "(" in reason and not self._may_see_touched_keys() else reason
+
+    @property
+    def targets(self) -> list[LoggedTarget]:
+        """What it changed, or else the rows that it asked for, or else the sets and objects that it touched.
+
+        Those that a search found come first.
+        """
+        named = self._changed() or self._requested()
+        touched = (LoggedTarget("", name) for name in self.line.touched_names)
+        return list(dict.fromkeys([*self.found, *(named or touched)]))
+
+    def matches(self, words: Sequence[SearchWord], *, with_reads: bool) -> bool:
+        """Whether each word names the call itself, or else all the other words name one of its targets."""
+        line = self.line
+        requested, resolved = line.params.requested, line.params.resolved
+        facts = f"{line.user} {line.approver} {line.tool} {line.base} {line.rule} {line.service}"
+        ids = (line.call, line.approval_id, line.change_id, resolved.undoes)
+        asked_ids = [str(requested[name]) for name in ("approvalId", "changeId") if name in requested]
+        rest = [each for each in words if not (each.search(facts) or each.begins_one_of((*ids, *asked_ids)))]
+        names = f"{' '.join(line.touched_names)} {resolved.transport or ''}"
+        if all(word.search(names) for word in rest):
+            return True
+        reads = all(each.operation in _READS for each in resolved.touches)
+        for targets in self._changed, *[self._requested] * (with_reads or not reads):
+            found = targets()
+            for word in rest:
+                found = [each for each in found if word.search(each.label)]
+            if found:
+                self.found = found
+                return True
+        return False
+
+    def _changed(self) -> list[LoggedTarget]:
+        resolved = self.line.params.resolved
+        # A result names the rows again if it knows more of them, such as the keys that the service assigned.
+        final = self.result.params.resolved.changes if self.line.change_id and self.result else ()
+        listed = final or resolved.changes
+        # A summary names a set, or its totals, beside its rows.
+        with_rows = {each.partition("(")[0] for each in listed if "(" in each}
+        changes = (each.partition(" ") for each in listed if each not in with_rows)
+        return [
+            *(self._checked(operation, label) for operation, _, label in changes if operation != "total"),
+            *(self._checked(UNWRITTEN, each.partition(" ")[2]) for each in resolved.unwritten),
+        ]
+
+    def _checked(self, operation: str, label: str) -> LoggedTarget:
+        service = self.line.service
+        if not service or all(self._key_check(service, each) for each in _keyed_sets(label)):
+            return LoggedTarget(operation, label)
+        return LoggedTarget(operation, label.partition("(")[0], key_withheld=True)
+
+    def _may_see_touched_keys(self) -> bool:
+        touches = self.line.params.resolved.touches
+        return all(self._key_check(each.service, each.entity_set) for each in touches if each.entity_set)
+
+    def _requested(self) -> list[LoggedTarget]:
+        """The rows by their keys as the caller gave them, which is all that a read or a refusal has."""
+        requested = self.line.params.requested
+        touches = [each for each in self.line.params.resolved.touches if each.entity_set]
+        steps = requested.get("changes")
+        keyed = [
+            each
+            for each in (steps if isinstance(steps, list) else [requested])
+            if isinstance(each, dict) and each.get("key") is not None
+        ]
+        if not (keyed and touches):
+            return []
+        # The caller's name for the set may be any spelling, so each touched set has to be open.
+        shown = self._may_see_touched_keys()
+        return [
+            LoggedTarget(
+                str(each.get("op", "")),
+                f"{each.get('entitySet', touches[0].entity_set)}{_key_text(each['key']) * shown}",
+                key_withheld=not shown,
+            )
+            for each in keyed
+        ]
+
+
+def _keyed_sets(label: str) -> Iterator[str]:
+    """The sets whose keys a label holds: `Orders` and `Orders/items` for `Orders(1)/items(10)`."""
+    path = ""
+    for part in _KEY.split(label)[:-1]:
+        yield (path := path + part)
+
+
+def _key_text(key: Any) -> str:
+    parts: Iterable[str] = (
+        (f"{name}={jsonio.as_text(value)}" for name, value in key.items())
+        if isinstance(key, dict)
+        else [jsonio.as_text(key)]
+    )
+    return f"({','.join(parts)})"
