@@ -27,7 +27,7 @@ async def test_the_tool_list_is_small(sap, tmp_path):
 async def test_eight_parallel_calls_on_a_fresh_connection_all_succeed(developer, sap):
     checks = [developer.call("sap_check_syntax", objectName=PRICING, source=f"DATA a{n}.") for n in range(8)]
     assert [each["syntax"] for each in await asyncio.gather(*checks)] == ["ok"] * 8
-    assert len(sap.sent("/core/discovery")) == 1
+    assert [each.headers.get("X-CSRF-Token") for each in sap.requests].count("Fetch") == 1
 
 
 async def test_a_refused_password_is_tried_once(sap, tmp_path):

@@ -18,7 +18,7 @@ class AbapSystem:
         self.connection = Connection(name, self.settings, settings)
 
     def adt(self, caller: Caller) -> AdtClient:
-        session = self.connection.session(caller).with_csrf_from(CORE_DISCOVERY, DISCOVERY)
+        session = self.connection.session(caller).with_csrf_from(CORE_DISCOVERY, DISCOVERY).for_writing()
         return AdtClient(self.settings, self._cache, self.connection.timeout, session)
 
     async def identity(self) -> SystemIdentity:

@@ -52,6 +52,7 @@ class SessionState:
 
     jar: CookieJar = field(default_factory=CookieJar)
     token_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    read_gave_no_token: bool = False  # then a write is tried without one
 
 
 def _is_expired(attributes: list[str]) -> bool:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from spile.connect.cookie_jar import CookieJar, SessionState
 from spile.connect.logon import SessionEndedError
 from spile.connect.messages import MAX_RESPONSE_BYTES, HttpRequest, HttpResponse
+from spile.connect.outcome import InconclusiveResponseError
 from spile.connect.request_limit import RequestLimit, locked_within
 from spile.core.caller import Caller
 from spile.core.permit import require_write_permit
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from spile.connect.client import SystemClient
 
 _NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_FETCH_TOKEN = {"x-csrf-token": "Fetch"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,7 @@ class Session:
     _retries: bool = True
     _once: bool = False
     _optional: bool = False
+    _needs_token: bool = False
     _parsed: bool = True
 
     async def read(
@@ -65,6 +68,8 @@ class Session:
         )
         # The slot comes first, so that waiting for it uses up no timeout and holds no lock.
         async with self._request_limit.slot(current_call()):
+            if self._needs_token and method == "GET" and request.repeatable and self._lacks_token():
+                return await self._get_with_token(request)
             if method != "POST":
                 return await self._get(request, self._state.jar)
             send = partial(self._send_with_token, request)
@@ -98,6 +103,16 @@ class Session:
         """Return a session for content that is not parsed, so that only its bytes are limited."""
         return replace(self, _parsed=False)
 
+    def for_writing(self) -> "Session":
+        """Return a session whose first read also fetches the CSRF token, which saves a write that wait."""
+        return replace(self, _needs_token=True)
+
+    async def fetch_token(self) -> None:
+        """Fetch the CSRF token ahead of a write, unless a read has."""
+        if self._lacks_token():
+            async with self._request_limit.slot(current_call()):
+                await self._jar_with_token()
+
     def with_csrf_from(self, *targets: str) -> "Session":
         """Return a session that tries these targets for a CSRF token, in place of the root."""
         return replace(self, _csrf_targets=targets)
@@ -129,12 +144,35 @@ class Session:
         retries = self._retries and request.repeatable
         return await (self._client.transport.with_retries(attempt) if retries else attempt())
 
+    def _lacks_token(self) -> bool:
+        """Whether no request has asked for the token so far."""
+        state = self._state
+        return state.jar.csrf_token is None and not (state.read_gave_no_token or state.token_lock.locked())
+
+    async def _get_with_token(self, request: HttpRequest) -> HttpResponse:
+        state = self._state
+        async with locked_within(state.token_lock, self._client.transport.timeout):
+            jar = _without_token(state.jar)
+            response = await self._get(replace(request, headers={**request.headers, **_FETCH_TOKEN}), jar)
+            jar.csrf_token = _token_in(response) or None
+            state.jar = jar
+            state.read_gave_no_token = not jar.csrf_token and response.status in (200, 404)
+            return response
+
     async def _send_with_token(self, request: HttpRequest) -> HttpResponse:
         jar = await self._jar_with_token()
         try:
             response = await self._send(_with_token(request, jar), jar)
-            if response.status != 403 or response.headers.get("X-CSRF-Token", "").lower() != "required":
+            if response.status != 403:
                 return response
+            if response.headers.get("X-CSRF-Token", "").lower() != "required":
+                # A system may give its token only at the root, and not say that it missed one.
+                if jar.csrf_token is not None or not (jar := await self._jar_with_token(jar)).csrf_token:
+                    return response
+                return await self._send(_with_token(request, jar), jar)
+        except InconclusiveResponseError:
+            self._state.read_gave_no_token = False
+            raise
         except SessionEndedError:
             jar.cookies.clear()
         jar = await self._jar_with_token(stale=jar)
@@ -143,22 +181,30 @@ class Session:
     async def _jar_with_token(self, stale: CookieJar | None = None) -> CookieJar:
         state = self._state
         async with locked_within(state.token_lock, self._client.transport.timeout):
-            if state.jar is stale or state.jar.csrf_token is None:
-                jar = CookieJar(dict(state.jar.cookies), route_revision=state.jar.route_revision)
+            if state.jar is stale or (state.jar.csrf_token is None and not state.read_gave_no_token):
+                jar = _without_token(state.jar)
                 jar.csrf_token = await self._fetch_token(jar)
                 state.jar = jar
             return state.jar
 
     async def _fetch_token(self, jar: CookieJar) -> str:
         for target in self._csrf_targets:
-            fetch = {"x-csrf-token": "Fetch"}
-            response = await self._get(HttpRequest("GET", target, {**self._headers, **fetch}), jar)
+            response = await self._get(HttpRequest("GET", target, {**self._headers, **_FETCH_TOKEN}), jar)
             if response.status >= 400 and self._headers and not response.headers.get("X-CSRF-Token"):
                 # Some ABAP systems refuse a stateful session's header on the resources that give a token.
-                response = await self._get(HttpRequest("GET", target, fetch), jar)
-            if (token := response.headers.get("X-CSRF-Token", "")).lower() not in ("", "required"):
+                response = await self._get(HttpRequest("GET", target, _FETCH_TOKEN), jar)
+            if token := _token_in(response):
                 return token
         return ""
+
+
+def _token_in(response: HttpResponse) -> str:
+    token = response.headers.get("X-CSRF-Token", "")
+    return "" if token.lower() in ("required", "fetch") else token
+
+
+def _without_token(jar: CookieJar) -> CookieJar:
+    return CookieJar(dict(jar.cookies), route_revision=jar.route_revision)
 
 
 def _with_token(request: HttpRequest, jar: CookieJar) -> HttpRequest:

@@ -77,7 +77,7 @@ class StateStore:
 
     async def open_read_versions(self) -> "ReadVersionStore":
         await asyncio.shield(self.start_opening())
-        return self._read_versions
+        return self.read_versions
 
     @property
     def database(self) -> "Database":
@@ -106,7 +106,8 @@ class StateStore:
         return WebSessions(self.database, self.key)
 
     @cached_property
-    def _read_versions(self) -> "ReadVersionStore":
+    def read_versions(self) -> "ReadVersionStore":
+        """The read versions. Unless `open_read_versions` came first, loading them holds up other calls."""
         from spile.store.read_versions import ReadVersionStore
 
         return ReadVersionStore(self.database, self.key, b"" if self.shared else secrets.token_bytes(6))
@@ -139,7 +140,7 @@ class StateStore:
     async def aclose(self) -> None:
         if self._opening:
             await asyncio.wait([self._opening])
-        if "_read_versions" in vars(self):
-            await self._read_versions.aclose()
+        if "read_versions" in vars(self):
+            await self.read_versions.aclose()
         if self._database:
             await self._database.aclose()

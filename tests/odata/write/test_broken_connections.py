@@ -85,6 +85,7 @@ async def test_an_action_that_times_out_runs_once(tmp_path, services_url, sales_
 
 @pytest.mark.parametrize("cut", ["before", "after"])
 @pytest.mark.parametrize("step", ["edit", "change", "prepare", "activate"])
+@pytest.mark.usefixtures("step_by_step")
 async def test_a_draft_cycle_that_breaks_says_what_is_left(sales_writer, sales_direct, new_quote, step, cut):
     sales_writer.proxy.cut(cut, ["edit", "change", "prepare", "activate"].index(step) + 1)
     error = await refusal(sales_writer.update("Quotes", new_quote, {"title": "New"}))

@@ -105,6 +105,7 @@ async def test_a_part_of_a_batch_must_prove_its_refusal_too(behind, status, code
 
 
 @pytest.mark.parametrize("step", [1, 2, 3, 4], ids=["edit", "change", "prepare", "activate"])
+@pytest.mark.usefixtures("step_by_step")
 async def test_a_500_in_a_draft_cycle_says_what_is_true(behind, sales_direct, new_quote, step):
     def crash_at_step(request, forward):
         response = forward(request)
@@ -148,6 +149,7 @@ async def test_a_new_row_is_not_guessed_among_equal_ones(behind, projects_direct
         assert (answer["row"], (await refusal(writer.undo(answer)))["code"]) == (data, "unsupported")
 
 
+@pytest.mark.usefixtures("step_by_step")
 async def test_a_draft_cycle_needs_no_bodies(behind, new_quote):
     async with behind(without_body(204)) as writer:
         answer = await writer.update("Quotes", new_quote, {"title": "New"})

@@ -40,6 +40,7 @@ def script_travel(script):
     return draft
 
 
+@pytest.mark.usefixtures("step_by_step")
 async def test_a_rap_draft_takes_its_action_names_from_the_annotations(service):
     async with service("rap-v4-DMO_SD_TRAVEL_MDUU") as (script, writer):
         script_travel(script)
@@ -90,6 +91,7 @@ async def test_a_kept_rap_draft_shows_its_state_messages(service):
 
 
 @pytest.mark.parametrize("activates", [True, False])
+@pytest.mark.usefixtures("step_by_step")
 async def test_a_v2_draft_is_addressed_by_the_keys_of_each_reply(service, activates):
     name = "SEPMRA_C_PD_Product"
     active = {"Product": "HT-1", "DraftUUID": NO_DRAFT, "IsActiveEntity": True, "Price": "1.00"}

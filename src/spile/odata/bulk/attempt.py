@@ -97,7 +97,9 @@ class RowAttempt:
         self.requests = RowRequests(batcher, dict(reads or {}))
         shared = {each.name: getattr(context.session, each.name) for each in dataclasses.fields(Session)}
         session = RowSession(**shared, row=self.requests)
-        self.context = dataclasses.replace(context, session=session, messages=[], checks_read_versions=False)
+        self.context = dataclasses.replace(
+            context, session=session, messages=[], checks_read_versions=False, joins_requests=False
+        )
         self.chose_key = False
 
     async def find(self, scope: Scope, key: Key) -> BackendRow | None:

@@ -20,6 +20,7 @@ from spile.odata.write.execution import WriteStep
 from spile.odata.write.reporting import requested_touches
 from spile.odata.write.row_locks import tree_lock_names
 from spile.odata.write.rows import BackendRow, differing_fields, filled_fields
+from spile.odata.write.sequence import RequestSequence
 from spile.odata.write.serializer import operation_request
 from spile.util.jsonio import as_list
 
@@ -54,6 +55,7 @@ class ActionStep(WriteStep):
         self.numbers = [action.number]
         self.action = action
         self.row = row
+        self.after: BackendRow | None = None  # the row as a read has shown it since the action
         self._was_read = was_read
         self._scope = context.unredacted_scope(action.entity_set) if action.entity_set else None
         self.address = row_address(row.scope, row.key) if row else ""
@@ -117,6 +119,14 @@ class ActionStep(WriteStep):
         if self.row and not self.row.etag and (changed := await self.find_conflict()):
             raise changed
 
+    async def send_without_changeset(self) -> bool:
+        """Send the action with the read that must follow it, to tell a repeat of this call later."""
+        if self.row is None or not (sequence := RequestSequence(self.context)).joins:
+            return False
+        sequence.add(self._request)
+        self.after = await sequence.send_and_read(self.row.scope, self.address, [])
+        return True
+
     async def finish(self) -> None:
         """Record the row's new version, so that the action's own change is no conflict for the next write."""
         context, before = self.context, self.row
@@ -126,8 +136,9 @@ class ActionStep(WriteStep):
         with suppress(SpileError):
             if after := self._returned_row(before):
                 fields = list(after.values)
-            elif self._was_read and (after := await context.find(before.scope, self.address)):
-                fields = differing_fields(before.scope, after.values, before.values)
+            elif self._was_read:
+                after = self.after = self.after or await context.find(before.scope, self.address)
+                fields = differing_fields(before.scope, after.values, before.values) if after else []
         if after:
             context.remember_version(after, fields)
 

@@ -78,16 +78,11 @@ async def send_changeset(
     """Send the requests as one changeset, and return their responses in the order of the requests."""
     if any(request.method == "GET" for request in requests.values()):
         raise not_atomic_error("one is an action that is called by GET, which no changeset may hold")
-    media_type, body = serialize_batch([requests])
-    headers = {"Content-Type": media_type, "Accept": "multipart/mixed"}
-    response = await send_alone(session, model, ODataRequest("POST", "$batch", headers, body))
+    response = await _post_batch(session, model, [requests])
     if response.status in (404, 405, 501):
         raise not_atomic_error(f"the service answered {response.status} to $batch", ROW_BY_ROW)
     _raise_failure(model, response)
-    try:
-        responses = read_batch_responses(response.headers.get("content-type", ""), response.body)
-    except ValueError as error:
-        raise SpileError("outcome_unknown", f"The answer to the batch cannot be read: {error}.") from None
+    responses = _responses_in(response)
     failed = [response for response in responses if not proves_success(response.as_http())]
     if failed and len(failed) == len(responses):
         for part in map(ODataResponse.as_http, failed):
@@ -100,6 +95,34 @@ async def send_changeset(
     if by_id.keys() == set(map(str, requests)):  # then they may come in any order
         return [by_id[str(number)] for number in requests]
     return responses
+
+
+async def send_in_order(
+    session: Session, model: Model, writes: Sequence[ODataRequest], read: ODataRequest | None
+) -> list[ODataResponse] | ODataResponse:
+    """Send a changeset for each write, then the read. Returns their responses, or the batch's refusal."""
+    changesets = [{number: each} for number, each in enumerate(writes, 1)]
+    response = await _post_batch(session, model, [*changesets, read] if read else changesets)
+    if not proves_success(response.as_http()):
+        return response
+    if not response.headers.get("content-type", "").lower().startswith("multipart/"):
+        raise inconclusive_error(model, response.as_http())
+    return _responses_in(response)
+
+
+async def _post_batch(
+    session: Session, model: Model, parts: Sequence[ODataRequest | Mapping[int, ODataRequest]]
+) -> ODataResponse:
+    media_type, body = serialize_batch(parts)
+    headers = {"Content-Type": media_type, "Accept": "multipart/mixed"}
+    return await send_alone(session, model, ODataRequest("POST", "$batch", headers, body))
+
+
+def _responses_in(answer: ODataResponse) -> list[ODataResponse]:
+    try:
+        return read_batch_responses(answer.headers.get("content-type", ""), answer.body)
+    except ValueError as error:
+        raise SpileError("outcome_unknown", f"The answer to the batch cannot be read: {error}.") from None
 
 
 def not_atomic_error(why: str, way_out: str = "") -> SpileError:

@@ -22,7 +22,7 @@ from spile.odata.paths import Scope, resolve
 from spile.odata.read.single_row import fetch_attachment
 from spile.odata.read.source import fetch
 from spile.odata.responses.errors import header_messages, is_error_document, raise_for_status
-from spile.odata.responses.payload import read_row
+from spile.odata.responses.payload import read_headers, read_row
 from spile.odata.selection import select
 from spile.odata.services.service import Service
 from spile.odata.urls import Key, key_label, query_string, row_address
@@ -67,7 +67,6 @@ class WriteContext:
     model: Model  # without hidden sets and redacted fields
     _unredacted_model: Model
     store: "StateStore"
-    read_versions: RowReadVersions
     may_read: Callable[[SetTouch], bool]
     max_attachment_bytes: int
     started_at: float = field(default_factory=time.time)  # before its first read
@@ -75,6 +74,7 @@ class WriteContext:
     # An undo runs backwards. For each of its changes, the number that the caller gave the one it reverses.
     undone_numbers: Mapping[int, int] = field(default_factory=dict)
     checks_read_versions: bool = True  # a mass change checks those of all its rows at once
+    joins_requests: bool = True  # in a `$batch`; a mass change joins those of many rows instead
     messages: list[str] = field(default_factory=list)  # what the service said along with its successes
 
     @classmethod
@@ -87,17 +87,16 @@ class WriteContext:
         may_read: Callable[[SetTouch], bool],
         max_attachment_bytes: int,
     ) -> "WriteContext":
-        """Load the service's models for this caller, and the store meanwhile."""
+        """Load the service's models for this caller, and begin to open the store, which no read waits for."""
         store.start_opening()
         return cls(
             service.name,
             system,
             caller,
-            service.session(caller),
+            service.session(caller).for_writing(),
             await service.model(caller),
             await service.full_model(caller),
             store,
-            RowReadVersions(await store.open_read_versions(), caller, system, service.name),
             may_read,
             max_attachment_bytes,
         )
@@ -169,11 +168,16 @@ class WriteContext:
 
     # What this caller last read.
 
+    @property
+    def read_versions(self) -> RowReadVersions:
+        return RowReadVersions(self.store.read_versions, self.caller, self.system, self.service_name)
+
     async def last_read(self, rows: Iterable[BackendRow]) -> dict[RowId, RowVersion]:
         """Compare each row that the caller has read with the version that they read."""
         if not self.checks_read_versions:
             return {}
         visible = [(scope, row) for row in rows if (scope := self.visible_scope(row.scope))]
+        await self.store.open_read_versions()
         return await self.read_versions.compare(visible)
 
     def remember_version(self, row: BackendRow, fields: Iterable[str], lists: Iterable[str] = ()) -> None:
@@ -188,16 +192,23 @@ class WriteContext:
 
     # Requests.
 
-    async def read(
+    def read_request(
         self, scope: Scope, address: str, paths: list[str] | None = None, locale: str = ""
-    ) -> BackendRow:
-        """Read the row at an address, with the navigations in `paths` expanded."""
+    ) -> ODataRequest:
+        """The request for the row at an address, with the navigations in `paths` expanded."""
         options = select(scope, expand=paths or ()).query_options() | (
             {"sap-locale": locale} if locale else {}
         )
         if scope.type.messages and self.model.version == 4 and f"{ACTIVE}=false" in address:
             options["$select"] = f"*,{scope.type.messages}"
-        response = await fetch(self.session, self.model, address + query_string(options), [])
+        return ODataRequest("GET", address + query_string(options), read_headers(self.model))
+
+    async def read(
+        self, scope: Scope, address: str, paths: list[str] | None = None, locale: str = ""
+    ) -> BackendRow:
+        """Read the row at an address, with the navigations in `paths` expanded."""
+        target = self.read_request(scope, address, paths, locale).target
+        response = await fetch(self.session, self.model, target, [])
         row = self.parse_row(scope, ODataResponse(response.status, response.headers, response.body), paths)
         if row is None:
             raise SpileError("not_found", "The service has no such row.")
@@ -240,15 +251,16 @@ class WriteContext:
 
     async def send(self, request: ODataRequest) -> ODataResponse:
         """Send one write request, and raise if the service refuses it."""
-        return self._accept(request, await send_alone(self.session, self.model, request))
+        return self.accept(request, await send_alone(self.session, self.model, request))
 
     async def send_atomically(self, requests: Mapping[int, ODataRequest]) -> None:
         """Send numbered requests as one changeset. Raises `ChangesetError` if the service refuses one."""
         responses = await send_changeset(self.session, self.model, requests)
         for request, response in zip(requests.values(), responses, strict=True):
-            self._accept(request, response)
+            self.accept(request, response)
 
-    def _accept(self, request: ODataRequest, response: ODataResponse) -> ODataResponse:
+    def accept(self, request: ODataRequest, response: ODataResponse) -> ODataResponse:
+        """Keep the response to a write and its messages, or raise if it is a refusal."""
         raise_for_status(response.status, response.headers, response.body, self.model)
         if is_error_document(response.body):  # although its status says success
             raise inconclusive_error(self.model, response.as_http())

@@ -24,8 +24,10 @@ from spile.odata.write.rows import (
     inherited_fields,
     parent_navigation,
     part_navigations,
+    returns_stored_row,
     row_identity,
 )
+from spile.odata.write.sequence import RequestSequence
 from spile.odata.write.serializer import (
     build_request,
     child_address,
@@ -80,29 +82,52 @@ def _find_draft_action(scope: Scope, name: str) -> Operation:
 
 
 class DraftCycle:
-    """One edit made through a draft, which is discarded if a step fails."""
+    """One edit made through a draft, which is discarded if a step fails.
+
+    Updates, the preparation and the activation share a `$batch` as far as none needs another's answer.
+    The request that opens the draft never does: were it refused, the rest would reach someone else's draft.
+    """
 
     def __init__(self, context: WriteContext, edit: RowEdit, paths: list[str]) -> None:
+        self.read_back: BackendRow | None = None  # the active row, if a read of it went with the activation
         self._context = context
         self._edit = edit
         self._paths = paths
         self._actions = edit.scope.entity_set.draft or Draft()
+        self._sequence = RequestSequence(context, self._is_still_open)
+        self._is_activating = False
+        self._untouched: BackendRow | None = None  # the draft, until a step may have changed its ETag
 
     async def run(self, keep: bool) -> BackendRow:
         """Open, fill and activate the draft. Returns the active row, or the draft if it is to be kept."""
         draft = await self._open()
+        # Gateway's V2 answers with what the service's code returned, whose ETag may not be the stored one.
+        self._untouched = draft if draft.scope.model.version == 4 else None
         try:
             await self._write_changes(draft)
             if keep or not is_draft(draft):
+                await self._sequence.send()
                 return draft
             if self._actions.prepare:
-                await self._context.send(
-                    _action_request(await self._with_current_etag(draft), self._actions.prepare)
-                )
+                self._add(_action_request(await self._with_current_etag(draft), self._actions.prepare))
             activation = _action_request(await self._with_current_etag(draft), self._actions.activate)
+            if not self._sequence.stops_at_failure:
+                await self._sequence.send()
         except SpileError as error:
             raise await self._abandon(draft, error) from None
         return await self._activate(draft, activation)
+
+    def _add(self, request: ODataRequest) -> None:
+        self._untouched = None
+        self._sequence.add(request)
+
+    async def _send(self, request: ODataRequest) -> ODataResponse:
+        """Send a step that would not bear repeating, after those that wait."""
+        self._untouched = None
+        await self._sequence.send()
+        await send_requests(self._context, {1: request})
+        assert request.response is not None
+        return request.response
 
     async def _open(self) -> BackendRow:
         context, edit = self._context, self._edit
@@ -135,7 +160,7 @@ class DraftCycle:
     async def _write_changes(self, draft: BackendRow) -> None:
         context, edit, address = self._context, self._edit, row_address(draft.scope, draft.key)
         if edit.before and edit.children:  # a child's draft may have a key of its own
-            draft = await context.read(draft.scope, address, self._paths)
+            draft = self._untouched = await context.read(draft.scope, address, self._paths)
         await self._apply(edit, draft, address)
 
     async def _apply(self, edit: RowEdit, row: BackendRow, address: str) -> None:
@@ -143,7 +168,11 @@ class DraftCycle:
         is_changed = edit.op == "update" and (edit.values or edit.links or inlined_navigations(edit))
         if edit.op == "delete" or is_changed:
             etag = (await self._with_current_etag(row, address)).etag
-            await send_requests(context, {1: row_request(edit, address, etag, deep=False)})
+            request = row_request(edit, address, etag, deep=False)
+            if edit.op == "delete" or inlined_navigations(edit):
+                await self._send(request)
+            else:
+                self._add(request)
         await self._upload(edit, row, address)
         for name, children in () if edit.op == "delete" else edit.children.items():
             for child in children:
@@ -153,7 +182,7 @@ class DraftCycle:
                         await self._upload(child, await context.read(child.scope, child_url), child_url)
                     continue
                 if child.op == "create":
-                    response = await context.send(row_request(child, child_url, None, deep=False))
+                    response = await self._send(row_request(child, child_url, None, deep=False))
                     expected = child.key | {ACTIVE: False}
                     found: BackendRow | None = await self._created_row(child.scope, response, expected)
                 else:
@@ -166,22 +195,31 @@ class DraftCycle:
         if upload := edit.upload:
             etag = (await self._with_current_etag(row, address)).etag
             target = attachment_address(address, upload.field)
-            await self._context.send(upload_request(row.scope.model, "PUT", target, upload, etag))
+            await self._send(upload_request(row.scope.model, "PUT", target, upload, etag))
 
     async def _with_current_etag(self, row: BackendRow, address: str = "") -> BackendRow:
         """The row with its latest ETag. Any step may change that, and only we edit this draft."""
-        if not row.etag and not row.scope.entity_set.has_etag:
+        if row is self._untouched if row.etag else not row.scope.entity_set.has_etag:
             return row
-        return await self._context.read(row.scope, address or row_address(row.scope, row.key))
+        address = address or row_address(row.scope, row.key)
+        found = await self._sequence.send_and_read(row.scope, address, [])
+        return found or await self._context.read(row.scope, address)
 
     async def _activate(self, draft: BackendRow, activation: ODataRequest) -> BackendRow:
         edit = self._edit
         if not edit.before:
             edit.key = draft.key | {ACTIVE: True}
+        self._add(activation)
+        self._is_activating, model, stored = True, draft.scope.model, None
         try:
-            active = await self._created_row(draft.scope, await self._context.send(activation), edit.key)
+            if self._paths or not returns_stored_row(model):
+                address = row_address(edit.scope, edit.key)
+                stored = await self._sequence.send_and_read(edit.scope, address, self._paths)
+            await self._sequence.send()
+            assert activation.response is not None
+            active = await self._created_row(draft.scope, activation.response, edit.key)
         except SpileError as error:
-            if error.code != "outcome_unknown":
+            if error.code != "outcome_unknown" or not self._sequence.may_have_run(activation):
                 raise await self._abandon(draft, error) from None
             if not await self._was_activated():
                 error.message = self._with_messages(error.message) + await self._discard(draft)
@@ -190,9 +228,14 @@ class DraftCycle:
             raise await self._abandon(
                 draft, SpileError("backend_error", "The service did not activate the draft.")
             )
+        self.read_back = stored if stored and stored.key == active.key else None
         return active
 
-    async def _was_activated(self) -> bool:
+    async def _is_still_open(self) -> bool:
+        """Whether the draft is still ours to change."""
+        return not (self._is_activating and await self._was_activated(in_doubt=True))
+
+    async def _was_activated(self, in_doubt: bool = False) -> bool:
         """Whether the active row has changed.
 
         Our draft locked it, so only the activation can have changed it. Any draft after that is not ours.
@@ -201,7 +244,7 @@ class DraftCycle:
         try:
             row = await context.find(edit.scope, row_address(edit.scope, edit.key), self._paths)
         except SpileError:
-            return False
+            return in_doubt
         before = context.visible_state(edit.before.walk()) if edit.before else None
         return row is not None and context.visible_state(row.walk()) != before
 
@@ -223,6 +266,7 @@ class DraftCycle:
 
     async def _discard(self, draft: BackendRow) -> str:
         """Discard the draft, and return a sentence that says whether it is gone."""
+        self._sequence.take_back()
         try:
             await self._context.send(discard_request(await self._with_current_etag(draft)))
         except SpileError as error:

@@ -199,12 +199,19 @@ class ODataRepeatCheck(RepeatCheck):
         if returned and (scope := result_scope(context, action)):
             wanted = [*wanted, (scope, returned)]
         by_id = {row_id_of(scope, values): (scope, values) for scope, values in wanted}
-        return [row for row_id, each in by_id.items() if row_id for row in await self._read_now(*each)]
+        found = await gather_settled(
+            [partial(self._read_now, *each) for row_id, each in by_id.items() if row_id]
+        )
+        return [row for rows in found for row in rows]
 
     async def _read_now(self, scope: Scope, values: Json) -> list[_WrittenRow]:
         with suppress(SpileError):
             key = parse_key(scope, {name: values[name] for name in scope.type.keys if name in values})
-            row = await self._context.read(scope, address := row_address(scope, key))
+            address = row_address(scope, key)
+            read = (
+                each.after for each in self.steps if isinstance(each, ActionStep) and each.address == address
+            )
+            row = next(read, None) or await self._context.read(scope, address)
             return [_WrittenRow(scope.entity_set.name, address, row.values)]
         return []
 

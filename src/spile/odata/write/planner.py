@@ -58,6 +58,9 @@ class WritePlanner:
         repeats.on_purpose = self.repeat
         try:
             repeats.steps = steps = await self._plan_steps(changes, is_batch=len(requests) > 1)
+            # A create has read nothing, and would fetch its token only once the store has loaded.
+            if not (self.preview or self.context.store.start_opening().done()):
+                await self.context.session.fetch_token()
         except SpileError as error:
             raise (error if self.preview else PossibleRepeat(error, repeats)) from None
         plan = await self._build_plan(steps, as_list, generated_keys)
@@ -136,6 +139,7 @@ class WritePlanner:
 
     async def _remember_previewed(self, steps: Iterable[WriteStep]) -> None:
         """Count a preview as a read: the write that follows it is meant for the version that it showed."""
+        await self.context.store.open_read_versions()
         for step in steps:
             for edit in step.edit.walk() if isinstance(step, RowStep) else ():
                 if row := edit.before:

@@ -45,6 +45,7 @@ from spile.odata.write.rows import (
     identifying_keys,
     part_navigations,
     part_paths,
+    returns_stored_row,
 )
 from spile.odata.write.serializer import (
     UPSERT,
@@ -152,7 +153,9 @@ class RowStep(WriteStep):
     async def send_without_changeset(self) -> bool:
         context, edit = self.context, self.edit
         if self._uses_drafts:
-            self._returned = await DraftCycle(context, edit, self._paths).run(self.change.keep_draft)
+            cycle = DraftCycle(context, edit, self._paths)
+            self._returned = await cycle.run(self.change.keep_draft)
+            self.after = cycle.read_back
         elif needs_upsert(edit.scope, edit.op):
             await _send_upsert(context, edit)
         elif edit.upload and edit.before and not (edit.values or edit.links or edit.children):
@@ -225,7 +228,7 @@ class RowStep(WriteStep):
             with suppress(SpileError):
                 self.after = await self.context.find(self.edit.scope, self.address)
             return
-        self.after = await self._read_after()
+        self.after = self.after or await self._read_after()
         if upload := self._target.upload:
             try:
                 found = self.after and locate_row(self.context, self.edit, self.after, self._target)
@@ -340,12 +343,9 @@ def _expected_after_create(edit: RowEdit, after: BackendRow) -> dict[str, Any]:
 
 
 def _is_complete(returned: BackendRow, edit: RowEdit) -> bool:
-    """Whether the row in a write's response can stand for the stored one.
-
-    Gateway answers a create with what the service's code returned, which may not be what it stored.
-    """
-    before, model = edit.before, returned.scope.model
-    if model.version == 2 and not model.dialect.v2_create_returns_stored_row:
+    """Whether the row in a write's response can stand for the stored one."""
+    before = edit.before
+    if not returns_stored_row(returned.scope.model):
         return False
     if before is None:
         return bool(returned.key) and (bool(returned.etag) or not returned.scope.entity_set.has_etag)

@@ -75,6 +75,11 @@ def filled_fields(scope: Scope, values: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def returns_stored_row(model: Model) -> bool:
+    """False for Gateway's V2, which answers a write with what the service's code returned."""
+    return model.version == 4 or model.dialect.v2_create_returns_stored_row
+
+
 def expand_tree(paths: list[str]) -> ExpandTree:
     """Paths such as `items/notes` as nested mappings."""
     tree: dict[str, Any] = {}

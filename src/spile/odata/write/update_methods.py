@@ -23,9 +23,9 @@ async def send_requests(context: WriteContext, requests: Mapping[int, ODataReque
     if not updates:
         return await _send(context, requests)
     service = context.system.fingerprint, context.service_name
-    entity_set = next(iter(updates.values())).edit.scope.entity_set.name
-    known = _working.get((*service, entity_set)) or _working.get((*service, ""))
-    pending = sorted(_methods_of(context.model), key=lambda each: each != known)
+    first = next(iter(updates.values()))
+    entity_set, likeliest = first.edit.scope.entity_set.name, first_method(context, first)
+    pending = sorted(_methods_of(context.model), key=lambda each: each != likeliest)
     failure: Exception | None = None
     while pending:
         method = pending.pop(0)
@@ -57,6 +57,13 @@ async def send_requests(context: WriteContext, requests: Mapping[int, ODataReque
             return None
     assert failure is not None
     raise failure
+
+
+def first_method(context: WriteContext, request: UpdateRequest) -> UpdateMethod:
+    """The method that worked last for an update like this one, or else the product's usual one."""
+    service = context.system.fingerprint, context.service_name
+    known = _working.get((*service, request.edit.scope.entity_set.name)) or _working.get((*service, ""))
+    return known or _methods_of(context.model)[0]
 
 
 def _methods_of(model: Model) -> tuple[UpdateMethod, ...]:
