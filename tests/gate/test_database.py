@@ -10,6 +10,7 @@ from spile.gate.audit.query import AuditQuery, AuditSearch
 from spile.gate.audit.verify import verify_chain
 from spile.store import tables
 from spile.store.database import Database
+from spile.store.state import StateStore
 from spile.tools.workspace import Workspace
 from tests.support.gate import audit_lines, code_of, gate_agent, gate_of, pending_approval
 from tests.support.harness import settings_in
@@ -141,3 +142,35 @@ async def test_a_write_that_the_database_does_not_outlive_is_still_reported(
         fake_system.release.set()
         assert "The change was made" in (await call)["notes"][0]
         postgres.start()
+
+
+async def test_bookmarks_that_replicas_store_at_once_share_statements_and_reach_each_other(
+    tmp_path, database_url
+):
+    one, other = stores = [StateStore(settings_in(tmp_path, database_url=database_url)) for _ in range(2)]
+    records = {bytes([number]): bytes([number, 0, 255]) * number for number in range(50)}
+    for _ in range(3):  # in opposite orders, which must not deadlock
+        await asyncio.gather(
+            *(one.bookmarks.put(*each) for each in records.items()),
+            *(other.bookmarks.put(*each) for each in reversed(records.items())),
+        )
+    assert {key: await other.bookmarks.get(key) for key in records} == records
+    writers = sql.text(f"SELECT count(DISTINCT xmin::text) FROM {tables.bookmarks.name}")
+    assert await one.database.run(lambda connection: connection.scalar(writers)) == 1
+    await asyncio.gather(one.bookmarks.put(b"key", b"older"), one.bookmarks.put(b"key", b"newer"))
+    assert [await other.bookmarks.get(key) for key in (b"key", b"unknown")] == [b"newer", None]
+    for store in stores:
+        await store.aclose()
+
+
+async def test_no_bookmark_is_lost_to_a_connection_that_a_restart_has_closed(
+    tmp_path, database_url, postgres
+):
+    store = StateStore(settings_in(tmp_path, database_url=database_url))
+    for _ in range(2):
+        await store.bookmarks.put(b"key", b"before")
+    postgres.stop()
+    postgres.start()
+    await store.bookmarks.put(b"key", b"after")
+    assert await store.bookmarks.get(b"key") == b"after"
+    await store.aclose()

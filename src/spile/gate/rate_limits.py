@@ -3,7 +3,6 @@
 A window slides in sixty steps, and never lets more than its limit pass.
 """
 
-import asyncio
 import math
 import time
 from collections import defaultdict
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from spile.errors import SpileError
 from spile.store.state import StateStore
+from spile.util.concurrency import Batcher
 
 if TYPE_CHECKING:
     import sqlalchemy as sql
@@ -73,8 +73,7 @@ class RateLimiter:
     def __init__(self, store: StateStore) -> None:
         self._store = store
         self._local: RateCounters = defaultdict(dict)
-        self._lock = asyncio.Lock()
-        self._next_batch: tuple[list[RateCharge], asyncio.Task[list[_ChargeResult]]] | None = None
+        self._batcher = Batcher(self._commit_batch)
 
     async def charge(self, charge: RateCharge) -> int:
         """Count a charge and return how much of it was granted, or raise `rate_limited`."""
@@ -92,18 +91,11 @@ class RateLimiter:
 
     async def _charge_in_store(self, charge: RateCharge) -> _ChargeResult:
         """Concurrent charges share a transaction."""
-        if self._next_batch is None:
-            batch: list[RateCharge] = []
-            self._next_batch = batch, asyncio.create_task(self._commit_batch(batch))
-        batch, counting = self._next_batch
-        index = len(batch)
-        batch.append(charge)
-        return (await asyncio.shield(counting))[index]
+        counts, position = await self._batcher.submit(charge)
+        return counts[position]
 
     async def _commit_batch(self, charges: list[RateCharge]) -> list[_ChargeResult]:
-        async with self._lock:
-            self._next_batch = None
-            return await self._store.database.run(partial(_count_in_store, charges), lock="usage")
+        return await self._store.database.run(partial(_count_in_store, charges), lock="usage")
 
 
 def _count_in_store(charges: Sequence[RateCharge], connection: "sql.Connection") -> list[_ChargeResult]:

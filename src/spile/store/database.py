@@ -4,8 +4,9 @@ import asyncio
 import logging
 import math
 import secrets
+import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -46,16 +47,19 @@ class Database:
         self.shared = url is not None  # among replicas
         self.retention_seconds = settings.journal_retention_days * 86_400
         self._closed = False
-        self._autocommit_connection: Any = None  # the driver's own connection, for `try_autocommit`
+        self._autocommit_connections: dict[int, Any] = {}  # the driver's own, by thread
         self._next_purge = 0.0
         self._failed_at: float | None = None
         self._probe: asyncio.Future[None] | None = None
 
     async def run(self, work: Callable[[sql.Connection], Result], *, lock: str = "") -> Result:
         """Do `work` in one transaction. Transactions with the same `lock` run one after the other."""
+        return await self._in_thread(self.transact, work, lock)
+
+    async def _in_thread(self, work: Callable[..., Result], *arguments: object) -> Result:
         if self._closed:
             raise StoreDownError
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self.transact, work, lock)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
 
     def transact(self, work: Callable[[sql.Connection], Result], lock: str = "") -> Result:
         """The blocking form of `run`."""
@@ -77,24 +81,40 @@ class Database:
             log.info("The state store is back")
         return result
 
-    async def try_autocommit(self, statement: str, parameters: tuple[object, ...]) -> bool:
-        """Run a PostgreSQL statement in one round trip, and return whether it changed rows.
+    async def execute(self, statement: str, parameters: tuple[object, ...]) -> Sequence[Sequence[Any]]:
+        """Run a PostgreSQL statement that is safe to repeat, and return its rows.
 
-        It is for one caller at a time.
+        It takes one round trip, where a transaction takes four and several times the CPU.
         """
 
-        def execute() -> bool:
-            try:
-                if self._autocommit_connection is None or self._autocommit_connection.closed:
-                    pooled = self._engine.raw_connection()
-                    self._autocommit_connection = pooled.driver_connection
-                    pooled.detach()
-                    self._autocommit_connection.autocommit = True
-                return bool(self._autocommit_connection.execute(statement, parameters).rowcount)
-            except (sql.exc.SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error):
-                return False
+        def in_transaction(connection: sql.Connection) -> Sequence[Sequence[Any]]:
+            result = connection.exec_driver_sql(statement, parameters)
+            return result.all() if result.returns_rows else []
 
-        return not self._closed and await asyncio.get_running_loop().run_in_executor(self._threads, execute)
+        # A transaction migrates and purges when that is due, reconnects, and reports a failure.
+        if time.time() < self._next_purge:
+            cursor = await self._in_thread(self._autocommit, statement, parameters)
+            if cursor is not None:
+                return [] if cursor.rownumber is None else list(cursor.fetchall())
+        return await self.run(in_transaction)
+
+    async def try_autocommit(self, statement: str, parameters: tuple[object, ...]) -> bool:
+        """Run a PostgreSQL statement in one round trip, and return whether it changed rows."""
+        cursor = await self._in_thread(self._autocommit, statement, parameters)
+        return cursor is not None and bool(cursor.rowcount)
+
+    def _autocommit(self, statement: str, parameters: tuple[object, ...]) -> Any:
+        """The driver's cursor with the statement's whole result; None if it failed."""
+        connection: Any = self._autocommit_connections.get(threading.get_ident())
+        try:
+            if connection is None or connection.closed:
+                pooled = self._engine.raw_connection()
+                connection = self._autocommit_connections[threading.get_ident()] = pooled.driver_connection
+                pooled.detach()
+                connection.autocommit = True
+            return connection.execute(statement, parameters)
+        except (sql.exc.SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error):
+            return None
 
     def is_up(self) -> bool:
         """Whether the last transaction worked, for reads, which must not wait for a database that is down.
@@ -157,8 +177,8 @@ class Database:
             await self._probe
         self._closed = True
         await asyncio.to_thread(self._threads.shutdown)
-        if self._autocommit_connection:
-            self._autocommit_connection.close()
+        for connection in self._autocommit_connections.values():
+            connection.close()
         self._engine.dispose()
 
 

@@ -3,23 +3,20 @@
 import time
 from contextlib import suppress
 
-from sqlalchemy import bindparam
-from sqlalchemy.dialects.postgresql import insert
-
 from spile.errors import SpileError
 from spile.store.bookmarks import RETENTION_SECONDS
 from spile.store.database import Database
 from spile.store.tables import bookmarks
+from spile.util import jsonio
+from spile.util.concurrency import Batcher
 
-# Built once: building a statement costs more than running it.
-_SELECT = bookmarks.select().where(
-    bookmarks.c.key == bindparam("key"), bookmarks.c.expires > bindparam("now")
-)
-_INSERT = insert(bookmarks)
-_UPSERT = _INSERT.on_conflict_do_update(
-    index_elements=[bookmarks.c.key],
-    set_={"expires": _INSERT.excluded.expires, "record": _INSERT.excluded.record},
-)
+_SELECT = f"SELECT record FROM {bookmarks.name} WHERE key = %s AND expires > %s"
+# In the order of their keys, so that two replicas never wait for each other's rows.
+_UPSERT = f"""
+    INSERT INTO {bookmarks.name} (expires, key, record)
+    SELECT %s, key, decode(record, 'hex') FROM json_each_text(%s::json) AS added (key, record) ORDER BY key
+    ON CONFLICT (key) DO UPDATE SET expires = excluded.expires, record = excluded.record
+"""
 
 
 class BookmarkTable:
@@ -27,17 +24,22 @@ class BookmarkTable:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._batcher = Batcher(self._store)
 
     async def get(self, key: bytes) -> bytes | None:
-        values = {"key": key.hex(), "now": time.time()}
         if self._database.is_up():
             with suppress(SpileError):
-                row = await self._database.run(lambda connection: connection.execute(_SELECT, values).first())
-                return row.record if row else None
+                rows = await self._database.execute(_SELECT, (key.hex(), time.time()))
+                return rows[0][0] if rows else None
         return None
 
     async def put(self, key: bytes, record: bytes) -> None:
-        values = {"key": key.hex(), "expires": time.time() + RETENTION_SECONDS, "record": record}
+        """Wait until every replica can read the record. Those that wait together share a statement."""
+        await self._batcher.submit((key, record))
+
+    async def _store(self, added: list[tuple[bytes, bytes]]) -> None:
+        # The driver passes one text for a fraction of the CPU that it takes for arrays.
+        records = jsonio.to_text({key.hex(): record.hex() for key, record in added})
         if self._database.is_up():
             with suppress(SpileError):
-                await self._database.run(lambda connection: connection.execute(_UPSERT, values))
+                await self._database.execute(_UPSERT, (time.time() + RETENTION_SECONDS, records))

@@ -1,4 +1,4 @@
-"""Asyncio helpers: the call that a task works for, work that calls share, and a concurrent map."""
+"""Asyncio helpers: the call that a task works for, work that calls share, batches, and a concurrent map."""
 
 import asyncio
 import logging
@@ -78,6 +78,30 @@ class SharedTasks:
 
     async def aclose(self) -> None:
         await cancel_all([shared.task for shared in self._running.values()])
+
+
+class Batcher(Generic[Item, Result]):
+    """Work that is done for many items at once: those that arrive during one batch make up the next."""
+
+    def __init__(self, work: Callable[[list[Item]], Awaitable[Result]]) -> None:
+        self._work = work
+        self._lock = asyncio.Lock()
+        self._next: tuple[list[Item], SharedTask[Result]] | None = None
+
+    async def submit(self, item: Item) -> tuple[Result, int]:
+        """Wait for the item's batch. Returns the batch's result, and the item's position in it."""
+        if self._next is None:
+            items: list[Item] = []
+            self._next = items, SharedTask(self._run(items))
+        items, batch = self._next
+        position = len(items)
+        items.append(item)
+        return await batch.result(), position
+
+    async def _run(self, items: list[Item]) -> Result:
+        async with self._lock:
+            self._next = None
+            return await self._work(items)
 
 
 class ExpiringCache(Generic[Result]):
