@@ -97,7 +97,7 @@ class McpServer(Server[Any]):
     async def _call_tool(
         self, ctx: _RequestContext, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
-        carrier = {**(ctx.request.headers if ctx.request else {}), **(ctx.meta or {})}
+        carrier = dict(ctx.request.headers.items() if ctx.request else (), **(ctx.meta or {}))
         try:
             with trace_context(carrier.get("traceparent"), carrier.get("tracestate")):
                 answer = await self._call_offering_logon(ctx, params)

@@ -9,6 +9,7 @@ import anyio
 import msgspec
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import RequestBodyLimitMiddleware
+from mcp_types import DEFAULT_NEGOTIATED_VERSION
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -16,6 +17,7 @@ from spile.gate.request import COMPLETE_APPROVAL
 from spile.server.http.concurrent_calls import ConcurrentCallLimit, caller_of
 from spile.server.http.mcp_sessions import McpSessions
 from spile.server.http.origin_guard import header
+from spile.server.http.sessionless import TransportPool
 from spile.server.mcp_server import McpServer
 from spile.tools.toolbox import Toolbox
 
@@ -28,7 +30,7 @@ class _RequestMeta(msgspec.Struct, rename="camel"):
 
 class _RequestParams(msgspec.Struct):
     name: str = ""
-    meta: _RequestMeta = msgspec.field(default_factory=_RequestMeta, name="_meta")
+    meta: _RequestMeta | None = msgspec.field(default=None, name="_meta")
 
 
 class _RequestEnvelope(msgspec.Struct):
@@ -55,6 +57,7 @@ class McpEndpoint:
         # Any replica may get any request, so with a shared database there are no sessions.
         self._has_sessions = settings.database_url is None
         self._sessions = McpSessions(server, settings.max_sessions)
+        self._pool = TransportPool(server, settings.max_concurrent_calls)
         # A manager answers all its requests in one way, and a stream costs more CPU than plain JSON.
         manager = partial(
             StreamableHTTPSessionManager, server, stateless=True, max_request_body_size=max_bytes
@@ -65,7 +68,7 @@ class McpEndpoint:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with self._streaming.run(), self._plain.run(), self._sessions.running():
+        async with self._streaming.run(), self._plain.run(), self._sessions.running(), self._pool.running():
             yield
 
     def end_streams(self) -> None:
@@ -77,11 +80,16 @@ class McpEndpoint:
         whole = await receive()  # the size limit has gathered the body into one message
         envelope, receive = _envelope_of(whole), _replaying(whole, receive)
         version = header(scope, b"mcp-protocol-version")
-        in_session = self._has_sessions and (not version or version in HANDSHAKE_PROTOCOL_VERSIONS)
-        plain_json = self._needs_no_stream(envelope, in_session=in_session)
+        is_older = not version or version in HANDSHAKE_PROTOCOL_VERSIONS
+        in_session = self._has_sessions and is_older
+        plain_json = scope["method"] == "POST" and self._needs_no_stream(envelope, in_session=in_session)
         app: ASGIApp
         if in_session:
+            if envelope.method == "notifications/cancelled":  # the call may run behind either transport
+                await self._sessions.handle(scope, _replaying(whole, receive), _discard, plain_json=True)
             app = partial(self._sessions.handle, plain_json=plain_json)
+        elif is_older and plain_json:
+            app = partial(self._pool.handle, version or DEFAULT_NEGOTIATED_VERSION)
         else:
             app = (self._plain if plain_json else self._streaming).handle_request
         if scope["method"] == "GET" or envelope.method == "subscriptions/listen":
@@ -90,7 +98,8 @@ class McpEndpoint:
             await app(scope, receive, send)
 
     def _needs_no_stream(self, envelope: _RequestEnvelope, *, in_session: bool) -> bool:
-        if envelope.method != "tools/call" or envelope.params.meta.progress_token is not None:
+        meta = envelope.params.meta
+        if envelope.method != "tools/call" or (meta and meta.progress_token is not None):
             return False
         tool = self._toolbox.registry.tools.get(envelope.params.name)
         # A stream's pings keep a proxy from giving up on a slow write.
@@ -123,6 +132,10 @@ def _envelope_of(message: Message) -> _RequestEnvelope:
         return _ENVELOPE.decode(message.get("body", b""))
     except (ValueError, msgspec.DecodeError, RecursionError):  # the SDK says what is wrong with it
         return _RequestEnvelope()
+
+
+async def _discard(message: Message) -> None:
+    """Send nothing, for a request that gets its response from another transport."""
 
 
 def _replaying(first: Message, receive: Receive) -> Receive:

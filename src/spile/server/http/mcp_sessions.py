@@ -6,18 +6,20 @@ stream, which costs far more CPU than plain JSON, so a session here has one of t
 
 import logging
 import math
-from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from typing import Any, Self
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
 from uuid import uuid4
 
 import anyio
 import mcp_types as types
-from anyio.abc import ObjectSendStream, TaskGroup, TaskStatus
+from anyio.abc import TaskGroup, TaskStatus
 from mcp.server import Server
-from mcp.server.runner import serve_loop
+from mcp.server.connection import Connection
+from mcp.server.runner import serve_connection
 from mcp.server.streamable_http import MCP_SESSION_ID_HEADER, StreamableHTTPServerTransport
-from mcp.shared.message import SessionMessage
+from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
 from starlette.types import Message, Receive, Scope, Send
@@ -26,7 +28,6 @@ from spile.server.http.concurrent_calls import share_of_one_user
 
 log = logging.getLogger(__name__)
 _IDLE_SECONDS = 2 * 3600
-_Incoming = SessionMessage | Exception
 
 
 class McpSession:
@@ -46,21 +47,20 @@ class McpSession:
 
     async def serve(self, server: Server[Any], lifespan_state: Any, task_status: TaskStatus[None]) -> None:
         """Run the server on the messages of both transports, until the session ends or has been idle."""
-        merged, incoming = anyio.create_memory_object_stream[_Incoming]()
         async with (
-            self._streaming.connect() as (from_streaming, to_streaming),
-            self._plain.connect() as (from_plain, to_plain),
+            self._streaming.connect() as streaming,
+            self._plain.connect() as plain,
             anyio.create_task_group() as tasks,
         ):
-            tasks.start_soon(self._forward, from_streaming, merged)
-            tasks.start_soon(self._forward, from_plain, merged)
+            # `initialize` ends before the next message is read, as in the SDK's own loop.
+            main = JSONRPCDispatcher(*streaming, inline_methods=frozenset({"initialize"}))
+            connection = Connection.for_loop(main, session_id=self.id)
+            serve = partial(serve_connection, server, connection=connection, lifespan_state=lifespan_state)
+            tasks.start_soon(serve, JSONRPCDispatcher(*plain))
             task_status.started()
             try:
                 with self._idle_scope:
-                    outgoing = _Broadcast(to_plain, to_streaming)
-                    await serve_loop(
-                        server, incoming, outgoing, lifespan_state=lifespan_state, session_id=self.id
-                    )
+                    await serve(main)
             finally:
                 await self.end()
 
@@ -81,34 +81,6 @@ class McpSession:
             for transport in (self._streaming, self._plain):
                 if not transport.is_terminated:
                     await transport.terminate()
-
-    async def _forward(self, messages: AsyncIterable[_Incoming], merged: ObjectSendStream[_Incoming]) -> None:
-        async with merged:
-            with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
-                async for message in messages:
-                    await merged.send(message)
-            await self.end()
-
-
-class _Broadcast:
-    """A write stream to several transports. Each drops a message that none of its requests waits for."""
-
-    def __init__(self, *streams: Any) -> None:
-        self._streams = streams
-
-    async def send(self, message: SessionMessage, /) -> None:
-        for stream in self._streams:
-            await stream.send(message)
-
-    async def aclose(self) -> None:
-        for stream in self._streams:
-            await stream.aclose()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        await self.aclose()
 
 
 class McpSessions:
