@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import UNSET, Struct
 
 from spile.core.idempotency import RepeatCheck
-from spile.core.result_set import Column, ResultSet, unit_columns
+from spile.core.result_set import Column, ResultSet
 from spile.core.row_facts import PlanFacts
 from spile.core.system_identity import SystemIdentity
 from spile.util import jsonio
@@ -108,11 +108,7 @@ class Answer:
     # Called with how many of the result's rows the client gets, which the size limit can lower.
     on_shown: Callable[[int], Awaitable[None]] | None = None
     columns: Sequence[Column] = ()  # of the rows in `value`, for tables and charts; never sent to the model
-
-    @property
-    def units(self) -> list[str]:
-        """The names of the columns that hold the currency or unit of a total."""
-        return unit_columns(self.columns)
+    entity_set: str = ""  # that they come from; likewise
 
     @property
     def text(self) -> str:

@@ -174,6 +174,13 @@ async def test_no_figure_breaks_or_overflows_on_a_phone(host):
     assert boxes == [[True]] * 3
 
 
+async def test_related_rows_are_headed_by_their_own_set(host):
+    await host.show("query_entity", entitySet="Customers", key=1, navigation="orders")
+    assert await host.texts("h1") == ["Orders"]
+    await host.show("aggregate_entity", entitySet="orders", groupBy="status")
+    assert await host.texts("h1") == ["Orders"]
+
+
 async def test_text_of_digits_is_no_number(host):
     answer = {"columns": ["zip", "n", {"items": ["code"]}], "rows": [["10115", "7", [["12"]]]]}
     await draw(host, answer, types={"zip": "Edm.String", "n": "Edm.Int64", "items/code": "Edm.String"})

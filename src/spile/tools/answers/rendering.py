@@ -56,7 +56,12 @@ async def run_and_render(
     if answer.on_shown:
         await answer.on_shown(shown)
     return Answer(
-        value, sum(costs), charged, result=result if as_result_set else None, columns=result.columns
+        value,
+        sum(costs),
+        charged,
+        result=result if as_result_set else None,
+        columns=result.columns,
+        entity_set=result.entity_set,
     )
 
 

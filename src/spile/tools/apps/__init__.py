@@ -32,6 +32,7 @@ def contribute(registry: ToolRegistry, workspace: Workspace) -> None:
 def page_facts(answer: Answer) -> dict[str, Any]:
     """What the page must know besides an answer's text. It travels in `_meta`, which costs no tokens."""
     facts = {
+        "spile/entitySet": answer.entity_set,
         "spile/types": _types(answer.columns),
         "spile/measures": [each.name for each in answer.columns if each.role == "measure"],
         "spile/units": unit_columns(answer.columns),

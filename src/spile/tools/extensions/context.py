@@ -48,6 +48,7 @@ class NestedCallClient(ToolClient):
         self.has_written = False
         self.attachment: Attachment | None = None
         self.columns: Sequence[Column] = ()
+        self.entity_set = ""
         # Errors from the gate, which the server handles. They are not faults of the extension.
         self.raised: list[Exception] = []
 
@@ -115,7 +116,7 @@ class Context:
             if request.writes:  # a failure can leave the outcome unknown
                 self._client.record_write()
         self._client.attachment = answer.attachment or self._client.attachment
-        self._client.columns = answer.columns
+        self._client.columns, self._client.entity_set = answer.columns, answer.entity_set
         return msgspec.json.decode(jsonio.encode(answer.value))
 
 

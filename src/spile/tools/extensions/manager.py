@@ -165,7 +165,12 @@ class ExtensionFunction:
                 "backend_error", f"{self.declaration.name} failed: {describe_error(error)}"
             ) from None
         limit = call.workspace.settings.max_response_bytes
-        return Answer(self._answer_value(result, limit), attachment=client.attachment, columns=client.columns)
+        return Answer(
+            self._answer_value(result, limit),
+            attachment=client.attachment,
+            columns=client.columns,
+            entity_set=client.entity_set,
+        )
 
     def _answer_value(self, result: Any, limit: int) -> str | dict[str, Any]:
         try:
