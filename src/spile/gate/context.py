@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from spile.core.service_names import NamesLookup
 from spile.errors import SetupError
+from spile.gate.approvals.records import WaitingObserver
 from spile.gate.audit.call_record import FinishedCall
 from spile.gate.audit.log import AuditLog
 from spile.gate.policy.engine import PolicyEngine
@@ -42,6 +43,7 @@ class GateContext:
         self.system_labels = {name: each.identity.label for name, each in settings.systems.items()}
         self.rate_limiter = RateLimiter(self.store)
         self.observers: list[Callable[[FinishedCall], None]] = []
+        self.on_waiting: WaitingObserver | None = None
 
     def policy_engine(self) -> PolicyEngine:
         """The engine for the policy file as it is now.

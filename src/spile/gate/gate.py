@@ -11,7 +11,7 @@ from spile.core.caller import Caller
 from spile.core.plan import Answer, SetTouch, Touch
 from spile.core.service_names import NamesLookup, no_names
 from spile.errors import SpileError
-from spile.gate.approvals.records import Approval
+from spile.gate.approvals.records import Approval, WaitingObserver
 from spile.gate.audit.call_record import FinishedCall
 from spile.gate.audit.log import AuditLog, encode_entry
 from spile.gate.call_limits import CallLimits
@@ -76,6 +76,10 @@ class Gate:
     def add_observer(self, observer: Callable[[FinishedCall], None]) -> None:
         """Tell `observer` of each call as it ends, on the event loop."""
         self._context.observers.append(observer)
+
+    def observe_waiting(self, observer: WaitingObserver) -> None:
+        """Tell `observer` once of each call that is left waiting for a person. It must return at once."""
+        self._context.on_waiting = observer
 
     def is_tool_listed(self, names: Iterable[str], writes: bool) -> bool:
         """Whether clients are shown a tool, given its own name and those of the tools behind it."""

@@ -157,16 +157,17 @@ class CallPipeline:
         request, decision, approval = self._request, self.decision, self._completing
         if approval is None and decision.level is None:
             return None, False
-        checker = self._context.approval_checker
+        checker, is_new = self._context.approval_checker, False
         if approval is None:
             if found := await checker.find(request, plan, decision):
                 return found
-            approval = await checker.create(request, plan, decision, self._background(plan))
+            approval, is_new = await checker.create(request, plan, decision, self._background(plan))
         self._record.approval["approvalId"] = approval.id
         if approval.state == "pending":
             shown = self._engine.changes_visible_to_caller(request, plan)
             may_read = partial(self._engine.may_read, request.caller)
-            approval = await checker.ask_client(approval, request, shown, may_read)
+            on_waiting = self._context.on_waiting if is_new else None
+            approval = await checker.ask_client(approval, request, shown, may_read, on_waiting)
             await self._identify_systems(plan)  # a destination can change while a person decides
         await checker.check(approval, request, plan, decision)
         return approval, False

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from spile.odata.services.registry import ServiceRegistry
     from spile.search.engine import SearchEngine
     from spile.store.read_versions import ReadVersionStore
+    from spile.tools.notices.webhook import ApprovalWebhook
 
 log = logging.getLogger(__name__)
 Component = TypeVar("Component")
@@ -39,6 +40,8 @@ class Workspace:
         self.export_folder: Path | None = None  # in place of `files_dir`, for a command that names a path
         self._components: dict[Callable[[Workspace], Any], Any] = {}
         self._background: set[asyncio.Task[Any]] = set()
+        if settings.approval_webhook:
+            self.gate.observe_waiting(lambda proposal: self._webhook.announce(proposal))
 
     @property
     def has_odata(self) -> bool:
@@ -115,6 +118,12 @@ class Workspace:
 
         settings = self.settings
         return self.component(lambda _: SearchEngine(settings.cache_dir, settings.embedding_model))
+
+    @cached_property
+    def _webhook(self) -> "ApprovalWebhook":
+        from spile.tools.notices.webhook import ApprovalWebhook
+
+        return self.component(lambda _: ApprovalWebhook(self.settings, self.http_origin))
 
     def component(self, factory: Callable[["Workspace"], Component]) -> Component:
         """Return the one object that `factory` builds. Its `aclose`, if any, is awaited at the end."""

@@ -13,9 +13,11 @@ from spile.gate.approvals.records import (
     ApprovalDecision,
     ApprovalOutcome,
     ProposalBackground,
+    WaitingObserver,
     encode_proposal,
     plan_fingerprint,
     proposed_systems,
+    read_approval,
 )
 from spile.gate.approvals.repository import MAX_PENDING, ApprovalRepository
 from spile.gate.approvals.service import (
@@ -118,19 +120,27 @@ class ApprovalChecker:
         plan: Plan,
         policy_decision: PolicyDecision,
         background: ProposalBackground,
-    ) -> Approval:
-        """Store a pending approval.
+    ) -> tuple[Approval, bool]:
+        """Store a pending approval, unless the same one waits already. Returns it, and whether it is new.
 
         This comes before anyone is asked, so that the other ways to approve work even if a prompt is dropped.
         """
-        return await self._repository.add(
-            encode_proposal(request, plan, policy_decision, background, self._policy().approval_minutes)
-        )
+        stored = encode_proposal(request, plan, policy_decision, background, self._policy().approval_minutes)
+        approval = await self._repository.add(stored)
+        return approval, approval.id == read_approval(stored, "pending").id
 
     async def ask_client(
-        self, approval: Approval, request: GateRequest, shown: Sequence[Change], may_read: ReadCheck
+        self,
+        approval: Approval,
+        request: GateRequest,
+        shown: Sequence[Change],
+        may_read: ReadCheck,
+        on_waiting: WaitingObserver | None,
     ) -> Approval:
-        """Prompt the client's user to confirm. Returns the approval if it is then approved, or raises."""
+        """Prompt the client's user to confirm. Returns the approval if it is then approved, or raises.
+
+        `on_waiting` is told if the approval is left waiting, and nobody has answered a prompt for it.
+        """
         text = None
         if approval.proposal.level == "confirm":
             rejections = await self._service.earlier_rejections(approval)
@@ -142,6 +152,8 @@ class ApprovalChecker:
             return await self._service.confirm(approval, request.caller.name)
         if answer is not False and approval.state == "approved":
             return approval
+        if on_waiting and answer is None and approval.state == "pending":
+            on_waiting(approval.proposal)
         # Some clients decline without asking anyone, so the other ways to approve stay open.
         raise await self._not_approved(approval, declined=answer is False)
 

@@ -1,7 +1,7 @@
 """The records of an approval: the proposal that a person is shown, and what they decided."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
@@ -84,6 +84,9 @@ class Proposal(Struct, frozen=True, omit_defaults=True, rename="camel"):
         ]
         call = self.base, self.arguments
         return fingerprint(self.systems, call if self.has_list or not wanted else wanted)
+
+
+WaitingObserver = Callable[[Proposal], None]
 
 
 class ApprovalDecision(Struct, frozen=True, rename="camel"):

@@ -14,11 +14,11 @@ from spile.connect.route import proxy_for
 from spile.connect.tls import tls_context
 from spile.connect.transport import HttpTransport
 from spile.errors import SpileError
-from spile.gate.approvals.notices import Notice, notice_of, summary_notice, webhook_payload
 from spile.gate.approvals.records import Proposal
 from spile.settings.schema import Settings
 from spile.settings.systems import System
 from spile.settings.values import reveal
+from spile.tools.notices.messages import Notice, notice_of, summary_notice, webhook_payload
 from spile.util import jsonio
 from spile.util.concurrency import cancel_all
 

@@ -1,0 +1,1 @@
+"""The notices that tell a chat channel of calls that wait for a person."""
