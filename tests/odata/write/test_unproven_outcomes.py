@@ -209,7 +209,11 @@ async def test_a_field_that_is_ignored_makes_a_write_incomplete_and_an_undo_fail
         await writer.get("Customers", new_customer)
         partial = await writer.update("Customers", new_customer, {"name": "Newer", "city": "Kiel"})
         partial_entry = await writer.toolbox.workspace.gate.journal.get(partial["changeId"], writer.caller)
-    assert (error["code"], entry.state, partial_entry.state) == ("outcome_unknown", "done", "incomplete")
+    assert (error["code"], entry.state, partial_entry.state) == (
+        "outcome_unknown",
+        "undo_unknown",
+        "incomplete",
+    )
     assert error["message"].endswith("differs from what was sent in city.")
     assert partial["incomplete"].endswith("differs from what was sent in city.")
 
