@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.careless_service import CarelessSet, careless_service, sample_rows
 from tests.support.harness import agent_for
+from tests.support.waits import counting_waits, waits_of
 
 OPEN, RANGE = "Status eq 'open'", "Weight ge 100 and Weight le 600"
 # The arguments, and the requests that the release sent for a first call and for the same call again:
@@ -16,7 +17,7 @@ CALLS = [
     ({"filter": "ID eq 7"}, (1, 1), (1, 1)),
     ({"filter": "ID in (7,8,9)"}, (1, 1), (1, 1)),
     ({"filter": "ID eq 9999"}, (1, 1), (1, 1)),
-    ({"filter": "Weight gt 9999"}, (1, 1), (1, 1)),
+    ({"filter": "Weight gt 9999"}, (2, 1), (2, 1)),  # one more than the release: its probe goes out with it
     ({"filter": OPEN}, (3, 1), (3, 1)),
     ({"filter": OPEN, "top": 0}, (3, 1), (3, 1)),
     ({"filter": RANGE}, (3, 1), (3, 1)),
@@ -26,8 +27,6 @@ CALLS = [
     ({"filter": OPEN, "orderBy": "Weight desc"}, (5, 1), (5, 1)),
     ({"filter": OPEN, "orderBy": "Status"}, (5, 1), (5, 1)),
     ({"filter": OPEN, "orderBy": "Name, Weight desc", "skip": 25}, (6, 1), (6, 1)),
-    ({"filter": "ID le 9", "orderBy": "Weight"}, (1, 1), (1, 1)),
-    ({"search": "pump", "filter": "ID le 90", "select": "ID"}, (1, 1), (1, 1)),
     ({"measures": "count()"}, (1, 1), (1, 1)),
     ({"measures": "count()", "filter": RANGE}, (3, 1), (3, 1)),
     ({"measures": "sum(Weight)"}, (1, 1), (13, 13)),
@@ -40,10 +39,13 @@ PROBED = [
     (100, [{}], 1, 1),  # the count may stop there
     (1000, [{"measures": "count()"}], 1, 1),
     (500, [{"filter": "ID in (7,9999)"}], 1, 1),  # only the first value may have been read
-    (500, [{"filter": "ID ge 500"}], 1, 1),
+    (500, [{"filter": "ID ge 500"}], 1, 2),
     # Each operator is proven by itself, where the release proved a field once.
     (500, [{"filter": OPEN}, {"filter": "Status ne 'open'"}, {"filter": "Status gt 'd'"}], 5, 1),
     (500, [{"filter": OPEN, "skip": 900}], 2, 2),  # an empty page shows nothing of the filter
+    # These prove to be whole in one page, but their probes have gone out beside it.
+    (500, [{"filter": "ID le 9", "orderBy": "Weight"}], 1, 2),
+    (500, [{"search": "pump", "filter": "ID le 90", "select": "ID"}], 1, 2),
 ]
 
 
@@ -51,13 +53,14 @@ PROBED = [
 async def test_an_answer_that_needs_a_probe_costs_more_only_once(tmp_path, size, calls, released, extra):
     with careless_service({"Items": CarelessSet(sample_rows(size))}) as service:
         async with agent_for(tmp_path, service.url) as agent:
+            await agent.text("describe_entity", entitySet="Items")
             sent = []
             for _ in range(2):
-                service.requests.clear()
-                for arguments in calls:
-                    tool = "aggregate_entity" if "measures" in arguments else "query_entity"
-                    assert "In doubt" not in await agent.text(tool, entitySet="Items", **arguments)
-                sent.append(len(service.requests))
+                async with counting_waits() as waits:
+                    for arguments in calls:
+                        tool = "aggregate_entity" if "measures" in arguments else "query_entity"
+                        assert "In doubt" not in await agent.text(tool, entitySet="Items", **arguments)
+                sent.append(waits.requests)
     assert sent == [released + extra, sum(1 + ("skip" in each) for each in calls)]
 
 
@@ -67,9 +70,30 @@ async def test_a_well_behaved_service_gets_no_more_requests_than_before(tmp_path
     sets = {f"Set{number}": CarelessSet(sample_rows(500), **paging) for number in range(len(CALLS))}
     with careless_service(sets) as service:
         async with agent_for(tmp_path, service.url) as agent:
+            await agent.text("describe_entity", entitySet="Set0")
             for name, (arguments, *before) in zip(sets, CALLS, strict=True):
                 tool = "aggregate_entity" if "measures" in arguments else "query_entity"
                 for limit in before[linked]:
-                    service.requests.clear()
-                    await agent.call(tool, entitySet=name, **arguments)
-                    assert 0 < len(service.requests) <= limit, arguments
+                    waits = await waits_of(agent.call(tool, entitySet=name, **arguments))
+                    assert 0 < waits.requests <= limit, arguments
+
+
+@pytest.mark.parametrize("version", [2, 4])
+async def test_the_first_use_of_a_filter_an_order_or_a_search_takes_one_wait(tmp_path, version):
+    calls = [
+        {"filter": OPEN, "orderBy": "Weight desc"},
+        {"filter": f"{OPEN} and {RANGE} and Plant in ('1000','2000')", "orderBy": "Name, Weight desc"},
+        {"filter": "Status ge 'd' and contains(Name,'pump')"},
+        {"filter": OPEN, "top": 0},
+        {"search": "pump"},
+        {"measures": "count()", "filter": RANGE},
+        {"measures": "sum(Weight)" if version == 2 else "count()", "filter": OPEN},
+    ]
+    sets = {f"Set{number}": CarelessSet(sample_rows(990)) for number in range(len(calls))}
+    with careless_service(sets, version) as service:
+        async with agent_for(tmp_path, service.url) as agent:
+            await agent.text("describe_entity", entitySet="Set0")
+            for name, arguments in zip(sets, calls, strict=True):
+                tool = "aggregate_entity" if "measures" in arguments else "query_entity"
+                waits = await waits_of(agent.call(tool, entitySet=name, **arguments))
+                assert waits.count == 1, waits

@@ -1,6 +1,8 @@
 """The choice of how to aggregate: `$apply`, a plain count, or a scan."""
 
+import asyncio
 from contextlib import suppress
+from dataclasses import replace
 
 from spile.odata.aggregate.analytical import extra_dimensions
 from spile.odata.aggregate.pushdown import (
@@ -19,6 +21,7 @@ from spile.odata.read.scan import Progress
 from spile.odata.read.source import RowSource
 from spile.odata.responses.errors import BackendError
 from spile.odata.selection import Selection
+from spile.util.concurrency import cancel_all
 
 
 async def compute(source: RowSource, aggregation: Aggregation, needed: int, progress: Progress) -> Totals:
@@ -49,27 +52,35 @@ async def _push_down_verified(
     capability = apply_capability(source, aggregation)
     if not source.may_ignore_options and (source.filter is None or capability in source.capabilities):
         return await push_down(source, aggregation, needed, progress)
-    before = None
-    with suppress(BackendError):  # some sets answer nothing but `$apply`
-        before = await _count(source, progress)
-    totals = await push_down(source, aggregation, needed, progress)
-    matched = totals.rows_matched
-    if before is not None and (matched > before or (matched < before and not totals.partial)):
+    before, counting = None, asyncio.create_task(_count(source, progress))
+    try:
+        totals = await push_down(source, aggregation, needed, progress)
+        with suppress(BackendError):  # some sets answer nothing but `$apply`
+            before = await counting
+    finally:
+        await cancel_all([counting])
+    if before is not None and not _covers(totals, before, before):
+        # Rows may have come or gone meanwhile, so the totals are taken again, between two counts.
+        totals = await push_down(source, aggregation, needed, progress)
         after = await _count(source, progress) or 0
-        if not min(before, after) <= matched <= max(before, after):
+        if not _covers(totals, *sorted((before, after))):
             raise PushdownFailed("this shape" if before == after else "this time")
     if before is None and source.may_ignore_options and (source.filter or aggregation.groups):
         source.add_note("In doubt: the service has no exact count of rows to check its totals against.")
-    if matched:
+    if totals.rows_matched:
         source.capabilities[capability] = True
     return totals
 
 
+def _covers(totals: Totals, least: int, most: int) -> bool:
+    return totals.rows_matched <= most and (totals.partial or totals.rows_matched >= least)
+
+
 async def _count(source: RowSource, progress: Progress) -> int | None:
-    notes = list(source.notes)
-    count = (await read_page(PageQuery(source, Selection(source.scope), (), 0, 1), progress)).count
-    if count is None:
-        source.notes[:] = notes  # they concern a count that is not used
+    counted = replace(source, notes=[])
+    count = (await read_page(PageQuery(counted, Selection(source.scope), (), 0, 1), progress)).count
+    for note in () if count is None else counted.notes:  # else they concern a count that is not used
+        source.add_note(note)
     return count
 
 

@@ -16,6 +16,7 @@ from spile.odata.read.source import (
     SAMPLE_ROWS,
     Capabilities,
     ListSizes,
+    Probe,
     RowSource,
     list_options,
     order_option,
@@ -51,6 +52,33 @@ def verifiable_paths(source: RowSource, paths: Sequence[Path]) -> list[Path]:
     ]
 
 
+def _opposite(sorts: Sequence[Sort]) -> list[Sort]:
+    return [sort._replace(descending=not sort.descending) for sort in sorts]
+
+
+def _order_probe(
+    source: RowSource, selection: Selection, order: Sequence[Sort], ties_descend: bool = False
+) -> Probe:
+    options = list_options(source, selection, order, ties_descend)
+    return Probe(("sorts", order_option(order)), options, sample=SAMPLE_ROWS)
+
+
+def likely_order_probes(source: RowSource, selection: Selection, sorts: Sequence[Sort]) -> list[Probe]:
+    """The probes that `order_is_applied` will send for a first page, on an order's first use."""
+    if not sorts or not source.is_first_use(("sorts", order_option(sorts))):
+        return []
+    return [_order_probe(source, selection, _opposite(sorts))]
+
+
+def order_is_known(source: RowSource, sorts: Sequence[Sort]) -> bool:
+    """Whether the service is known to sort by these fields, so that `order_is_applied` sends nothing."""
+    return (
+        not sorts
+        or not source.may_ignore_options
+        or source.capabilities.get(("sorts", order_option(sorts)), False)
+    )
+
+
 async def order_is_applied(
     source: RowSource, selection: Selection, sorts: Sequence[Sort], leading: Sequence[Row] | None
 ) -> bool | None:
@@ -60,15 +88,14 @@ async def order_is_applied(
     """
     capability = "sorts", order_option(sorts)
     all_tie = *capability, hash(source.filter_text())
-    if not sorts or not source.may_ignore_options or any(map(source.capabilities.get, (capability, all_tie))):
+    if order_is_known(source, sorts) or source.capabilities.get(all_tie):
         return True
-    opposite = [sort._replace(descending=not sort.descending) for sort in sorts]
+    opposite = _opposite(sorts)
 
     async def first_rows(order: Sequence[Sort], ties_descend: bool = False) -> Sequence[Row] | None:
         if order is sorts and leading:
             return leading
-        options = list_options(source, selection, order, ties_descend)
-        page = await source.probe(capability, options, sample=SAMPLE_ROWS)
+        page = await source.probe(*_order_probe(source, selection, order, ties_descend))
         return page and list(map(selection.decode, page.rows))
 
     def values_of(rows: Sequence[Row]) -> set[str]:

@@ -21,7 +21,7 @@ from spile.odata.read.capabilities import verifiable_paths
 from spile.odata.read.local_filter import LocalFilter
 from spile.odata.read.ordering import Row, Sort
 from spile.odata.read.single_condition import Condition, TextSearch, conditions_of
-from spile.odata.read.source import SAMPLE_ROWS, RowSource, list_options
+from spile.odata.read.source import SAMPLE_ROWS, Probe, RowSource, list_options
 from spile.odata.responses.payload import ResponsePage
 from spile.odata.selection import Selection
 
@@ -187,11 +187,14 @@ class ConditionCheck:
             capabilities["search"] = True
 
     async def _search_for_nothing(self, selection: Selection, search: TextSearch) -> ResponsePage | None:
-        source = replace(self.source, search=search.for_nothing)
-        page = await source.probe("search", list_options(source, selection) | source.count_options())
+        page = await self.source.probe(*self._search_probe(selection, search))
         if page and not page.rows:
-            source.capabilities["counts", "search"] = not page.count
+            self.source.capabilities["counts", "search"] = not page.count
         return page
+
+    def _search_probe(self, selection: Selection, search: TextSearch) -> Probe:
+        source = replace(self.source, search=search.for_nothing)
+        return Probe("search", list_options(source, selection) | source.count_options())
 
     async def _check_operator(self, selection: Selection, condition: Condition, rows: Sequence[Row]) -> None:
         """Look for code that reads one value of a list or range as `eq`. It loses rows, and the rest fit."""
@@ -349,8 +352,41 @@ class ConditionCheck:
             for each in (self.conditions if source.may_ignore_options else ())
             if not source.capabilities.get(("applies", each.shape))
             if not (complete and each.is_shown_in(row))
-            if any(not path[-1].member.bookkeeping for path in verifiable_paths(source, each.fields))
+            if self._can_be_proven(each)
         ]
+
+    def _can_be_proven(self, condition: Condition) -> bool:
+        return any(
+            not path[-1].member.bookkeeping for path in verifiable_paths(self._asked, condition.fields)
+        )
+
+    @property
+    def names_keys(self) -> bool:
+        """Whether the filter has values for each key field, so that its rows are likely to be few."""
+        named = {path_text(each.fields[0]) for each in self.conditions if each.operator in ("eq", "in")}
+        return bool(keys := self._asked.scope.type.keys) and named.issuperset(keys)
+
+    def likely_probes(self, selection: Selection, sorts: Sequence[Sort]) -> list[Probe]:
+        """The probes that a first page will need if rows follow it, on each condition's first use."""
+        source = self._asked
+        probes = [
+            self._variant_probe(each, variant, selection, sorts, 0)[0]
+            for each in self.conditions
+            if source.is_first_use(("applies", each.shape)) and self._can_be_proven(each)
+            if each.operator != "ne" or each.values[0].value is None  # its variant takes a row's own value
+            if (variant := self._excluding(each, _row_at_bound(each)))
+        ]
+        if self._search and source.is_first_use(("counts", "search")):
+            probes.append(self._search_probe(selection, self._search))
+        return probes
+
+    def _variant_probe(
+        self, condition: Condition, variant: Condition, selection: Selection, sorts: Sequence[Sort], skip: int
+    ) -> tuple[Probe, Selection]:
+        source = self._filtered_by(self._replacing(condition, variant))
+        selection = selection.with_paths(verifiable_paths(source, condition.fields))
+        options = list_options(source, selection, sorts) | source.count_options()
+        return Probe(("applies", condition.shape), options, skip, sample=SAMPLE_ROWS), selection
 
     async def is_applied(
         self,
@@ -369,16 +405,14 @@ class ConditionCheck:
         unseen = condition.operator == "ne" and not condition.is_shown_in(row)
         if (variant := condition if unseen else self._excluding(condition, row)) is None:
             return True
-        capabilities, capability = self._asked.capabilities, ("applies", condition.shape)
-        source = self._filtered_by(self._replacing(condition, variant))
-        selection = selection.with_paths(verifiable_paths(source, condition.fields))
-        options = list_options(source, selection, sorts) | source.count_options()
-        if (page := await source.probe(capability, options, skip, sample=SAMPLE_ROWS)) is None:
+        capabilities = self._asked.capabilities
+        probe, selection = self._variant_probe(condition, variant, selection, sorts, skip)
+        if (page := await self.source.probe(*probe)) is None:
             return None
         in_doubt = condition in self._found  # its rows contradict a variant just as they do the condition
         if not in_doubt and any(variant.contradicts(selection.decode(raw)) for raw in page.rows):
             return False
-        capabilities[capability] = True
+        capabilities[probe.name] = True
         capabilities["counts", condition.shape] = unseen or not count or page.count != count
         return True
 
@@ -412,6 +446,12 @@ class ConditionCheck:
     def local_filter(self) -> LocalFilter | None:
         """A new filter for what Spile must apply itself; None if that is nothing."""
         return LocalFilter(self._local, self._local_search) if self.faults else None
+
+
+def _row_at_bound(condition: Condition) -> Row:
+    """A stand-in for a row that has not come yet: a variant that lets the bound pass would let most pass."""
+    is_bound = condition.operator in ORDERINGS and len(condition.fields[0]) == 1
+    return {path_text(condition.fields[0]): condition.values[0].value} if is_bound else {}
 
 
 def _unread_note(condition: Condition) -> str:

@@ -8,7 +8,12 @@ from typing import Any
 from spile.errors import SpileError
 from spile.odata import edm
 from spile.odata.paths import path_text
-from spile.odata.read.capabilities import order_is_applied, verifiable_paths
+from spile.odata.read.capabilities import (
+    likely_order_probes,
+    order_is_applied,
+    order_is_known,
+    verifiable_paths,
+)
 from spile.odata.read.condition_check import ConditionCheck
 from spile.odata.read.counts import (
     Remainder,
@@ -26,6 +31,7 @@ from spile.odata.read.single_condition import Condition
 from spile.odata.read.source import (
     SAMPLE_ROWS,
     Options,
+    Probe,
     RowSource,
     identity_fields,
     list_options,
@@ -84,9 +90,23 @@ class _PageReader:
 
     async def read(self) -> QueryPage:
         while not self.faults:
-            if page := await self._from_service():
+            if probes := self._likely_probes():
+                async with self.query.source.sending_ahead(probes):
+                    page = await self._from_service()
+            else:
+                page = await self._from_service()
+            if page:
                 return page
         return await self._from_scan()
+
+    def _likely_probes(self) -> list[Probe]:
+        source = self.query.source
+        if not source.may_ignore_options or self.query.skip or self.check.names_keys:
+            return []
+        return [
+            *self.check.likely_probes(self.fetched, self.sorts),
+            *likely_order_probes(source, self.fetched, self.sorts),
+        ]
 
     def _sample_size(self) -> int:
         source = self.query.source
@@ -193,13 +213,14 @@ class _PageReader:
         complete = rest == "none" and not start
         unproven = check.unproven(rows[0], complete) if rows else []
         sorts = () if complete else self.sorts
-        ordered, searched, applied = await asyncio.gather(
-            order_is_applied(source, fetched, sorts, None if start else rows),
-            check.search_is_applied(fetched, complete or not rows),
-            asyncio.gather(
-                *(check.is_applied(each, fetched, sorts, start, rows[0], page.count) for each in unproven)
-            ),
-        )
+        proofs: Sequence[bool | None] = True, True
+        if unproven or source.search or not order_is_known(source, sorts):
+            proofs = await asyncio.gather(
+                order_is_applied(source, fetched, sorts, None if start else rows),
+                check.search_is_applied(fetched, complete or not rows),
+                *(check.is_applied(each, fetched, sorts, start, rows[0], page.count) for each in unproven),
+            )
+        ordered, searched, *applied = proofs
         if ordered is False:
             self.order_ignored = True
             return None

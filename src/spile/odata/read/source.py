@@ -1,8 +1,11 @@
 """The source of rows: requests for the pages and the count of one list at a service."""
 
+import asyncio
 import re
 from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 from urllib.parse import quote
 
 from spile.connect.messages import HttpResponse
@@ -17,6 +20,7 @@ from spile.odata.responses.errors import BackendError, header_messages, raise_fo
 from spile.odata.responses.payload import RawRow, ResponsePage, read_headers, read_page, unreadable_response
 from spile.odata.selection import Selection
 from spile.odata.urls import query_string
+from spile.util.concurrency import cancel_all
 
 Options = Mapping[str, str]
 # Whether a query option works: True once proven, False once seen to fail, absent until then.
@@ -38,6 +42,20 @@ async def fetch(
     raise_for_status(response.status, response.headers, response.body, model)
     notes += [message for message in header_messages(response.headers, model) if message not in notes]
     return response
+
+
+class Probe(NamedTuple):
+    """A window that only checks an answer. `name` is what it tests."""
+
+    name: Hashable
+    options: Options
+    skip: int = 0
+    size: int = 1
+    sample: int = 0
+
+    @property
+    def request(self) -> Hashable:
+        return *self.options.items(), self.skip, self.size, self.sample
 
 
 @dataclass(slots=True)
@@ -64,6 +82,7 @@ class RowSource:
     notes: list[str] = field(default_factory=list)
     custom_options: Options = field(default_factory=dict)  # a product's own, sent with every request
     sizes: ListSizes = field(default_factory=ListSizes)
+    sent_ahead: dict[Hashable, asyncio.Task[ResponsePage]] = field(default_factory=dict)  # by `Probe.request`
 
     @property
     def model(self) -> Model:
@@ -209,11 +228,33 @@ class RowSource:
         if not self.capabilities.get(("probe", name), True):
             return None
         try:
-            return await self.for_probes().window(options, skip, size, sample)
+            sent = self.sent_ahead.pop(Probe(name, options, skip, size, sample).request, None)
+            return await (sent or self.for_probes().window(options, skip, size, sample))
         except SpileError as error:
             if isinstance(error, BackendError) and is_refusal(error):
                 self.capabilities["probe", name] = False
             return None
+
+    @asynccontextmanager
+    async def sending_ahead(self, probes: Sequence[Probe]) -> AsyncIterator[None]:
+        """Send probes beside the request of this block. Only those that it then asks for count."""
+        sent = {
+            each.request: asyncio.create_task(self.for_probes().window(*each[1:]))
+            for each in probes
+            if self.capabilities.get(("probe", each.name), True) and each.request not in self.sent_ahead
+        }
+        self.sent_ahead.update(sent)
+        try:
+            yield
+        finally:
+            await cancel_all([task for request in sent if (task := self.sent_ahead.pop(request, None))])
+
+    def is_first_use(self, capability: Hashable) -> bool:
+        """True once for a capability that is not known yet."""
+        if capability in self.capabilities or ("used", capability) in self.capabilities:
+            return False
+        self.capabilities["used", capability] = True
+        return True
 
     async def count_alone(self) -> int | None:
         """The count from `/$count`, for a service that leaves it out of its pages."""

@@ -25,7 +25,7 @@ from spile.odata.services.metadata_source import (
     check_annotations,
 )
 from spile.odata.services.model_cache import DiskCache
-from spile.util.concurrency import map_concurrently
+from spile.util.concurrency import cancel_all, map_concurrently
 
 Listing = Callable[[], Awaitable[dict[str, str]]]  # gives each file's name and path
 
@@ -52,27 +52,26 @@ class BackendAnnotations:
         self.notes: list[str] = []  # on what the last read had to do without, or to take from a copy
 
     async def read(
-        self, session: Session, entry: CatalogEntry | None, url: str, references: Sequence[str]
+        self, session: Session, entry: CatalogEntry | None, url: str, references: Awaitable[Sequence[str]]
     ) -> list[bytes]:
-        """Return the files of the service at `url`. `references` are the addresses in its `$metadata`."""
-        paths = {each: _path_on_origin(url, each) for each in references}
+        """Return the files of the service at `url`.
+
+        `references` gives the addresses in its `$metadata`. The catalog's files are read meanwhile.
+        """
+        paths: dict[str, str] = {}
 
         async def list_referenced() -> dict[str, str]:
             return {name: path for name, path in paths.items() if path}
 
-        reads: list[tuple[_CopiedFiles, Listing, Callable[[SpileError], bool]]] = []
-        if entry is None and (on_gateway := GatewayPath.of(urlsplit(url).path)):
-            listing = partial(find_annotation_files, session, on_gateway)
-            reads.append((self._listed, listing, _is_out_of_reach))
-        elif entry and entry.catalog_id:
-            listing = partial(list_annotation_files, session, entry.catalog_id)
-            reads.append((self._listed, listing, partial(_has_no_list, entry)))
-        if any(paths.values()):
-            reads.append((self._referenced, list_referenced, _is_out_of_reach))
-        await asyncio.gather(
-            *(files.read(session, listing, means_none) for files, listing, means_none in reads)
-        )
-        sources = [files for files, _, _ in reads]
+        listed = asyncio.create_task(self._read_listed(session, entry, url))
+        try:
+            paths |= {each: _path_on_origin(url, each) for each in await references}
+            referenced = [self._referenced] if any(paths.values()) else []
+            for files in referenced:
+                await files.read(session, list_referenced, _is_out_of_reach)
+            sources = [*await listed, *referenced]
+        finally:
+            await cancel_all([listed])
         if self._required and (unread := [each for each in sources if not each.complete]):
             causes = [cause for each in unread for cause in each.problems][:5]
             raise AnnotationsUnavailableError(
@@ -89,6 +88,20 @@ class BackendAnnotations:
             if not path and self._required
         ]
         return [content for each in sources for content in each.contents.values() if content]
+
+    async def _read_listed(
+        self, session: Session, entry: CatalogEntry | None, url: str
+    ) -> "list[_CopiedFiles]":
+        """Read the files that the catalog lists. Empty if no catalog would know the service."""
+        if entry is None and (on_gateway := GatewayPath.of(urlsplit(url).path)):
+            listing = partial(find_annotation_files, session, on_gateway)
+            await self._listed.read(session, listing, _is_out_of_reach)
+        elif entry and entry.catalog_id:
+            listing = partial(list_annotation_files, session, entry.catalog_id)
+            await self._listed.read(session, listing, partial(_has_no_list, entry))
+        else:
+            return []
+        return [self._listed]
 
 
 def _path_on_origin(url: str, reference: str) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -304,11 +304,15 @@ class Service:
         validators = known.validators if known and known.file_stamp == stamp else CacheValidators()
         read_metadata = partial(self._source.read_metadata, partial(self.session, caller))
         annotations = await self._source.read_saved_annotations()
-        try:
+        documents = None
+
+        async def read_references() -> Sequence[str]:
+            nonlocal documents
             documents = await read_metadata(validators)
-            source = documents or known
-            references = source.references if source else ()
-            annotations = [*await self._backend_annotations(caller, state, references), *annotations]
+            return source.references if (source := documents or known) else ()
+
+        try:
+            annotations = [*await self._backend_annotations(caller, state, read_references), *annotations]
             if not documents and known and known.annotation_fingerprints != fingerprints_of(annotations):
                 documents = await read_metadata(CacheValidators())
             if documents:
@@ -324,13 +328,14 @@ class Service:
             raise
 
     async def _backend_annotations(
-        self, caller: Caller, state: _ServiceState, references: Sequence[str]
+        self, caller: Caller, state: _ServiceState, read_references: Callable[[], Awaitable[Sequence[str]]]
     ) -> list[bytes]:
         if self._source.metadata_file:  # its model needs no backend
+            await read_references()
             return []
         route = await self._connection.route(caller)
         url = route.origin + (self.entry.path if self.entry else route.path)
-        annotations = await state.annotations.read(self.session(caller), self.entry, url, references)
+        annotations = await state.annotations.read(self.session(caller), self.entry, url, read_references())
         for note in self.annotation_notes(caller):
             log.warning("%s", note)
         return annotations
