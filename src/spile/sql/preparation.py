@@ -31,6 +31,7 @@ PASSES: tuple[Callable[[Statement], None], ...] = (
 
 async def prepare(text: str, resolve: TableResolver, engines: EnginePool) -> Statement:
     """Bind a statement. Its `touches` and `columns` are then known."""
+    engines.start_early()  # which takes as long as loading the models
     try:
         # In a thread, as a long statement would hold up other calls.
         statement = await bind_tables(text, await asyncio.to_thread(parse, text), resolve)

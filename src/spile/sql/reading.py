@@ -25,10 +25,11 @@ from spile.util.concurrency import cancel_all, map_concurrently
 
 _FEW_KEYS = 100  # they fit into one request
 _USUAL_KEYS = 1000  # with more, it is quicker to read a set whole,
-_ROWS_PER_KEY = 5  # unless it has this many rows for each
+_ROWS_PER_KEY = 8  # unless it has this many rows for each
 _MAX_KEYS = 20_000  # for a set that cannot be read whole
 _FAR_SMALLER = 100
 _TINY_ROWS = 50
+_FEW_ROWS = 3000  # reading so many in vain costs about as much as one more wait
 
 
 class _UsableLink(NamedTuple):
@@ -144,11 +145,17 @@ class StatementReader:
             return set()
         awaited: set[str] = set()
         for _, link, tables in self._worthwhile_links(name):
-            sizes = [self.readers[each].size or 0 for each in tables & self._running.keys() - self._loaded]
+            sizes = [self._likely_size(each, name) for each in tables & self._running.keys() - self._loaded]
             is_smaller = max(sizes, default=0) <= max(_USUAL_KEYS, self._most_keys(name))
             if self._needs_keys(name) or self._keys.narrows(link) or is_smaller:
                 awaited |= tables - self._loaded
         return awaited
+
+    def _likely_size(self, provider: str, name: str) -> float:
+        """A provider's size. Until it is known, its last one serves for a set that has few rows to save."""
+        reader = self.readers[provider]
+        may_guess = (self.readers[name].size or 0) <= _FEW_ROWS and provider not in self._narrowed
+        return (reader.last_size if reader.size is None and may_guess else reader.size) or 0
 
     async def _key_filters(self, name: str) -> KeyFilters:
         """For each use of a set, the filter by the keys that are known. Empty if they would not help."""
@@ -216,7 +223,7 @@ class StatementReader:
             self._narrowed.add(name)
         if keys or reader.totals or reader.size == inf:
             reader.size = None
-        elif reader.size:
+        elif reader.size and not reader.size_is_recalled:
             self._budget.reserve(reader.table, int(reader.size))
         self._running[name] = asyncio.create_task(self._read(name, keys, only_if_small))
         self._running[name].add_done_callback(lambda _: self._changed.set())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from math import inf
 from typing import Any
 
@@ -56,6 +57,7 @@ class SetReader:
         sent = {use: self.translators[use].translate(use.conditions) for use in uses}
         self._own = {use: join("and", [each.root for each in sent[use]]) for use in uses}
         self.size: float | None = None  # how many rows the read that comes, or that runs, has to expect
+        self.size_is_recalled = False  # from an earlier statement, so that it may guide but not refuse
         self.on_size: Callable[[], None] = lambda: None
         self._capabilities = table.open_source().capabilities
         self.notes: list[str] = []
@@ -146,8 +148,17 @@ class SetReader:
             return error.code == "invalid_filter"
         return False
 
+    @cached_property
+    def last_size(self) -> int | None:
+        """How many rows the set last had under conditions of this kind."""
+        sources = [] if self.lacks_filter() else self.sources()
+        return sources[0].expected_rows if len(sources) == 1 else None
+
     async def find_size(self) -> None:
         """Ask how many rows the set's own conditions leave. A few come with the answer."""
+        if not self.is_filtered and self.last_size and self.last_size <= self._budget.small:
+            self.size, self.size_is_recalled = self.last_size, True
+            return
         self.size = inf
         if self.lacks_filter() or len(sources := self.sources()) > 1:
             return
@@ -160,6 +171,7 @@ class SetReader:
         except (BackendError, TooManyRows):  # the read itself reports it, if keys do not help
             return
         self.size = inf if page.count is None else page.count
+        sources[0].note_count(page.count)
         if not page.more:
             self._whole, self.totals = page.rows, None
             self._keep(sources)

@@ -9,6 +9,7 @@ from spile.demo.http import SimulatedResponse
 from tests.support.backend import backend, json_answer
 from tests.support.documents import SENSITIVE, annotate, field, service_with, v4
 from tests.support.harness import agent_for
+from tests.support.waits import waits_of
 
 PLAIN = v4("", None)
 MARKS = v4(annotate("my.shop.PeopleType/mood", SENSITIVE), None)
@@ -242,3 +243,16 @@ async def test_a_document_on_another_origin_is_named_and_not_asked_for(gateway, 
         async with by_url(gateway, tmp_path, "/a") as agent:
             assert other.url in (await agent.call("refresh_metadata"))["notes"][0]
     assert not other.requests
+
+
+async def test_the_catalog_is_asked_beside_the_metadata(gateway, tmp_path):
+    async with by_url(gateway, tmp_path, auth={}) as agent:
+        waits = await waits_of(agent.text("describe_entity", entitySet="People"))
+    assert [len(each) for each in waits.rounds] == [2, 1, 2], waits
+
+
+async def test_a_wrong_password_is_sent_once_although_the_catalog_is_asked_too(gateway, tmp_path):
+    gateway.faults = dict.fromkeys(("metadata", "catalog"), SimulatedResponse(401, []))
+    async with by_url(gateway, tmp_path) as agent:
+        assert "password" in await refusal_of(agent)
+    assert [each.path for each in gateway.requests] == [f"{PATH}/$metadata"]

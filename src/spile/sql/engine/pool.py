@@ -164,17 +164,26 @@ class EnginePool:
         self._timeout_ms = timeout_ms
         self._idle: list[_EngineProcess] = []
         self._slots = asyncio.Semaphore(MAX_ENGINES)
+        self._starting: list[asyncio.Task[_EngineProcess]] = []
+
+    def start_early(self) -> None:
+        """Start a process for a statement that is about to need one, unless one is at hand."""
+        if not (self._idle or self._starting or self._slots.locked()):
+            self._starting.append(asyncio.create_task(_EngineProcess.start()))
 
     @asynccontextmanager
     async def engine(self) -> AsyncIterator[Engine]:
         """An engine with no tables. All that it was given is dropped afterwards."""
         async with self._slots:
             self._idle = [each for each in self._idle if each.is_usable]
-            process = self._idle.pop() if self._idle else await _EngineProcess.start()
+            process = self._idle.pop() if self._idle else await self._new_process()
             try:
                 yield Engine(process, self._timeout_ms)
             finally:
                 await asyncio.shield(self._release(process))
+
+    async def _new_process(self) -> _EngineProcess:
+        return await (self._starting.pop() if self._starting else _EngineProcess.start())
 
     async def _release(self, process: _EngineProcess) -> None:
         if process.is_usable:
@@ -185,5 +194,8 @@ class EnginePool:
         return await process.end()
 
     async def aclose(self) -> None:
+        with suppress(SpileError, OSError):
+            while self._starting:
+                self._idle.append(await self._starting.pop())
         while self._idle:
             await self._idle.pop().end()
