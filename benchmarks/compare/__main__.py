@@ -9,7 +9,19 @@ from contextlib import ExitStack
 
 import click
 
-from benchmarks.compare import aggregation, bulk, busy, cpu, export, replicas, sizes, sql, start, tasks
+from benchmarks.compare import (
+    aggregation,
+    all_tasks,
+    bulk,
+    busy,
+    cpu,
+    export,
+    replicas,
+    sizes,
+    sql,
+    start,
+    tasks,
+)
 from benchmarks.compare.run import Run
 
 SECTIONS = {
@@ -21,6 +33,7 @@ SECTIONS = {
     "sql": sql.measure,
     "export": export.measure,
     "bulk": bulk.measure,
+    "all-tasks": all_tasks.measure,
     "busy": busy.measure,
     "http": replicas.measure,
 }

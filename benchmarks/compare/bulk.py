@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from benchmarks.compare.run import Run
+from benchmarks.compare.run import Run, Seconds
 from benchmarks.driver.backends import ReverseProxy, served
 from benchmarks.driver.clients import CallFailed, compact
 from benchmarks.driver.report import table
@@ -97,6 +97,8 @@ def measure(run: Run) -> None:
         scale, (our_tokens, their_tokens) = count / theirs.calls, count_tokens([ours.texts, theirs.texts])
         found.append((name, "Spile", ours.calls, ours.seconds, our_tokens, cpu))
         found.append((name, PROXY, count, theirs.seconds * scale, round(their_tokens * scale), ""))
+        if name.startswith("CAP"):
+            run.seconds["bulk", int(name[-1])] = Seconds(ours.seconds, theirs.seconds * scale)
         run.targets.at_most(f"Mass change on {name}, time", ours.seconds / (theirs.seconds * scale), 0.1)
         run.targets.at_most(f"Mass change on {name}, tokens", our_tokens, 1000, "")
     note = (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from benchmarks.driver.backends import ReverseProxy, served
@@ -14,6 +14,16 @@ from benchmarks.driver.servers import BARE, PASS_THROUGH, PROXY, SPILE, UNIVERSA
 from tests.support.cap import Cap, running_cap
 
 
+class Seconds(NamedTuple):
+    """The time of some tasks with a delay, through Spile and through the best peer."""
+
+    ours: float
+    theirs: float
+
+    def __str__(self) -> str:
+        return f"{self.ours:.2f} / {self.theirs:.2f} = {self.ours / self.theirs:.2f}"
+
+
 @dataclass
 class Run:
     """One run of the comparison: its size, its CAP server and its targets."""
@@ -21,6 +31,7 @@ class Run:
     quick: bool
     stack: ExitStack
     targets: Targets = field(default_factory=Targets)
+    seconds: dict[tuple[str, int], Seconds] = field(default_factory=dict)  # by part and OData version
 
     def size(self, full: int) -> int:
         return max(full // 10, 1) if self.quick else full

@@ -10,7 +10,7 @@ from typing import Any
 
 import duckdb
 
-from benchmarks.compare.run import Run
+from benchmarks.compare.run import Run, Seconds
 from benchmarks.driver.backends import ReverseProxy, requests_through, served
 from benchmarks.driver.clients import Client
 from benchmarks.driver.generated import CUSTOMERS, TOTALS, generated_orders
@@ -141,7 +141,8 @@ def _questions(run: Run, tpch: Tpch) -> None:
     ]
     note = (
         "Calls; tokens; ms with 50 ms of delay, on TPC-H's tables in two V2 services and one V4 service. "
-        "A peer selects, filters, sends key lists and uses `$apply` on V4; joining its rows costs nothing."
+        "A peer selects, filters, sends key lists and uses `$apply` on V4; joining its rows costs nothing. "
+        "The questions are asked in this order on one server, each once, after the first has warmed it up."
     )
     table("Questions over several services", ("Question", *found), rows, note)
     for what, column, limit in ("tokens", 1, 1 / 20), ("time", 2, 1 / 3):
@@ -149,6 +150,8 @@ def _questions(run: Run, tpch: Tpch) -> None:
         run.targets.at_most(
             f"SQL questions, {what}, against the best peer", found[SPILE][-1][column] / best, limit
         )
+    ours, *theirs = (figures[-1][2] / 1000 for figures in found.values())
+    run.seconds["sql", 4] = run.seconds["sql", 2] = Seconds(ours, min(theirs))
 
 
 def _selective(run: Run, tpch: Tpch) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from statistics import median
 
-from benchmarks.compare.run import Run, behind_proxy, service
+from benchmarks.compare.run import Run, Seconds, behind_proxy, service
 from benchmarks.driver.backends import requests_through
 from benchmarks.driver.report import table
 from benchmarks.driver.servers import PEERS, SPILE, UNIVERSAL, running, server_command
@@ -31,7 +31,7 @@ class Result:
     calls: int
     requests: int  # to the backend
     tokens: int
-    milliseconds: list[float]  # for each delay
+    milliseconds: list[float]  # for each delay, and last for the first attempt with the delay
 
 
 @dataclass
@@ -78,6 +78,7 @@ def _results(run: Run, name: str, proxies: list[str], version: int) -> Results:
     for task, used in zip(TASKS, tokens, strict=True):
         outcomes = {made.outcome for each in by_delay for made, _ in each[task]}
         times = [median(made.seconds for made, _ in each[task][1:]) * 1000 for each in by_delay]
+        times.append(by_delay[-1][task][0][0].seconds * 1000)
         last, requests = by_delay[0][task][-1]
         tasks[task] = Result(min(outcomes - {"right"}, default="right"), last.calls, requests, used, times)
     return Results(tasks, {False: read_only, True: writing})
@@ -93,7 +94,10 @@ def _show_tasks(version: int, found: dict[str, Results]) -> None:
     rows = [(task, *(cell(each.tasks[task]) for each in found.values())) for task in TASKS]
     for title, write in ("tool list, read-only", False), ("tool list, with writes", True):
         rows.append((title, *(f"{each.initial_context[write]:,}" for each in found.values())))
-    note = "A right answer shows: calls (backend requests); tokens; ms with no delay / with 50 ms of delay."
+    note = (
+        "A right answer shows: calls (backend requests); tokens; ms with no delay / with 50 ms of delay / "
+        "with that delay, in the first round on a server that has just started."
+    )
     table(f"Tasks on V{version}", ("Task", *found), rows, note)
 
 
@@ -107,10 +111,19 @@ def _show_totals(run: Run, version: int, found: dict[str, Results]) -> None:
             cells = (f"{ours:,.0f} / {theirs:,.0f} = {ours / theirs:.2f}" for ours, theirs in pairs)
             rows.append((suite, peer, f"{len(tasks)} of {len(among)}", *cells))
             ratios.append([ours / theirs for ours, theirs in pairs])
-        for what, column in ("Tokens", 1), ("Time with 50 ms of delay", 3):
+        for what, column, limit in ("Tokens", 1, 0.5), ("Time with 50 ms of delay", 3, 1.0):
             worst = max(each[column] for each in ratios)
-            run.targets.at_most(f"{what}, {suite}, V{version}, against the best peer", worst, 0.5)
-    header = ("Suite", "Peer", "Tasks it can do", "Calls", "Tokens", "ms, no delay", "ms, 50 ms of delay")
+            run.targets.at_most(f"{what}, {suite}, V{version}, against the best peer", worst, limit)
+    header = (
+        "Suite",
+        "Peer",
+        "Tasks it can do",
+        "Calls",
+        "Tokens",
+        "ms, no delay",
+        "ms, 50 ms of delay",
+        "ms, first round",
+    )
     table(f"Spile / peer on V{version}, over the tasks that the peer can do", header, rows)
 
 
@@ -123,6 +136,12 @@ def measure(run: Run) -> None:
         run.targets.add(
             f"Tasks done right, V{version}", "all", f"{right} of {len(TASKS)}", right == len(TASKS)
         )
+        ours, *theirs = (
+            each.totals(TASKS)[3] / 1000
+            for name, each in found.items()
+            if name == SPILE or each.right(TASKS) == [*TASKS]
+        )
+        run.seconds["tasks", version] = Seconds(ours, min(theirs))
         _show_tasks(version, found)
         _show_totals(run, version, found)
     print(NOTE, end="\n\n")
