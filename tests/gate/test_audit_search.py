@@ -70,6 +70,13 @@ def test_any_key_is_found_by_itself_unless_its_set_is_closed(key):
         assert list(map(str, call.targets)) == ["update Orders (key withheld)"]
 
 
+def test_a_service_is_found_by_its_name_and_its_version_is_no_key():
+    resolved = {"service": "erp/ZSALES_SRV_0001", "changes": ["update Orders(2)"]}
+    call = LoggedCall(line_with(params={"resolved": resolved}))
+    assert call.matches(parse_search("zsales 2"), with_reads=False)
+    assert not call.matches(parse_search("orders 1"), with_reads=False)
+
+
 def test_a_reason_loses_the_key_of_a_closed_set():
     params = {"resolved": {"touches": [{"service": "sales", "entitySet": "Orders"}]}}
     line = line_with(params=params, reason="Orders('7') has parts in a hidden set.")

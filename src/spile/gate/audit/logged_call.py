@@ -85,10 +85,12 @@ class LoggedCall:
         """Whether each word names the call itself, or else all the other words name one of its targets."""
         line = self.line
         requested, resolved = line.params.requested, line.params.resolved
-        facts = f"{line.user} {line.approver} {line.tool} {line.base} {line.rule} {line.service}"
+        facts = f"{line.user} {line.approver} {line.tool} {line.base} {line.rule}"
         ids = (line.call, line.approval_id, line.change_id, resolved.undoes)
         asked_ids = [str(requested[name]) for name in ("approvalId", "changeId") if name in requested]
         rest = [each for each in words if not (each.search(facts) or each.begins_one_of((*ids, *asked_ids)))]
+        # A number in a service's name is its version, and must not be taken for a key.
+        rest = [each for each in rest if each.is_number or not each.search(line.service)]
         names = f"{' '.join(line.touched_names)} {resolved.transport or ''}"
         if all(word.search(names) for word in rest):
             return True

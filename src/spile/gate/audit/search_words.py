@@ -24,7 +24,8 @@ class SearchWord:
 
     def __init__(self, text: str) -> None:
         self._id_prefix = text.lower() if len(text) >= _MIN_ID_PREFIX else None
-        if text.isascii() and text.isdigit():
+        self.is_number = text.isascii() and text.isdigit()
+        if self.is_number:
             text = text.lstrip("0") or "0"
             pattern = rf"{_NOT_AFTER_LETTER}0*{text}(?![^\W_])"
         else:
