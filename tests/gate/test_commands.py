@@ -51,7 +51,7 @@ async def test_an_approver_is_added_to_a_running_server_and_signs(tmp_path, fake
         code, shown = await run(f"{signing} --for 30min", PASSPHRASE)
         assert (code, "  -old\n  +new\n" in shown) == (0, True)
         await agent.call("complete_approval", approvalId=approval.id)
-        assert "used, granted until" in (await run("approvals list"))[1]
+        assert "ran, granted until" in (await run("approvals list"))[1]
         assert (await run(f"approvals reject {approval.id}"))[0] == 0
         await pending_approval(agent, "sap_activate", objectName="ZA")
 

@@ -6,7 +6,7 @@ import pytest
 
 from spile.odata.edmx import parse_model
 from spile.odata.paths import Scope
-from spile.odata.read.default_columns import DEFAULT_COLUMNS, default_fields
+from spile.odata.read.default_columns import DEFAULT_COLUMNS, default_fields, name_fields
 from tests.support.harness import agent_for
 from tests.support.shared_data import shared
 
@@ -71,6 +71,21 @@ def test_a_list_shows_what_a_consultant_looks_for(document, name):
     shown = {each.name for each in default_fields(Scope.of(model, model.sets[name]))}
     assert set(WANTED[document][name].split()) - shown == set()
     assert len(shown) <= DEFAULT_COLUMNS + 2  # the last amount may bring its units
+
+
+@pytest.mark.parametrize(
+    ("document", "name", "fields"),
+    [
+        ("s4-v2-API_BUSINESS_PARTNER", "A_Customer", ("CustomerFullName",)),
+        ("s4-v2-API_BUSINESS_PARTNER", "A_CustomerCompany", ()),
+        ("s4-v2-API_SALES_ORDER_SRV", "A_SalesOrderItem", ("SalesOrderItemText",)),
+        ("gateway-v2-GWSAMPLE_BASIC", "BusinessPartnerSet", ("CompanyName",)),
+        ("gateway-v2-GWSAMPLE_BASIC", "ContactSet", ("FirstName", "LastName")),
+    ],
+)
+def test_a_row_is_named_as_people_know_it(document, name, fields):
+    model = model_of(document)
+    assert name_fields(Scope.of(model, model.sets[name])) == fields
 
 
 async def test_a_very_wide_schema_names_every_field_and_the_way_to_the_rest(tmp_path):

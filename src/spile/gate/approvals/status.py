@@ -19,16 +19,23 @@ StatusName = Literal[
     "ran",
     "incomplete",
     "failed",
+    "stopped",
     "unknown",
     "used",  # with no record of how its call ended
 ]
 
-_LABELS = {"pending": "Waiting", "running": "Not finished", "unknown": "Outcome unknown"}
+_LABELS = {
+    "pending": "Waiting",
+    "running": "Not finished",
+    "stopped": "Stopped for approval",
+    "unknown": "Outcome unknown",
+}
 _ENDINGS: dict[StatusName, str] = {
     "ran": "It ran.",
     "running": "It has begun, and has not finished.",
     "incomplete": "It ran, but not all of it took effect.",
     "failed": "It failed.",
+    "stopped": "It was stopped, since a call that it made needs an approval of its own.",
     "unknown": "It was sent, and whether it took effect is not known.",
 }
 
@@ -86,12 +93,16 @@ def _ending(approval: Approval, change: JournalEntry | None) -> tuple[StatusName
     if change:
         name = "ran" if change.status.outcome == "done" else change.status.outcome
         reason = change.status.failure
+        if change.status.needed_approval:
+            name, reason = "stopped", ""
     elif approval.state != "used":
         return None
     elif outcome is None:
         return "used", ""
     else:  # a read, an extension, or a write that was stopped before it was journalled
-        name = {"": "ran", "outcome_unknown": "unknown"}.get(outcome.code, "failed")
+        name = {"": "ran", "outcome_unknown": "unknown", "approval_required": "stopped"}.get(
+            outcome.code, "failed"
+        )
         reason = outcome.message
     return next((each, f"{text} {reason}".strip()) for each, text in _ENDINGS.items() if each == name)
 

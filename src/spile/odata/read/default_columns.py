@@ -78,6 +78,7 @@ _FACTS = (
     "vatregistration",
     "creationdate created(at|on|datetime)",
 )
+_AUTHOR = re.compile("(created|changed|modified|updated)_?by", re.IGNORECASE)
 # Fields that say little in a list, and fill it last.
 _TECHNICAL = re.compile(
     r"uuid|guid$|etag|authorization|timezone|\d$|^(additional|mdfsystem|cust_|attachment)|(created|changed|modified)"
@@ -112,10 +113,14 @@ def default_fields(
 def name_fields(scope: Scope) -> tuple[str, ...]:
     """The fields by which people know a row, such as a customer's name; none if only its key names it."""
     kind = scope.type
-    texts = [each for each in plain_fields(scope) if each.type == "Edm.String" and each.name not in kind.keys]
+    texts = [
+        each
+        for each in plain_fields(scope)
+        if each.type == "Edm.String" and each.name not in kind.keys and not _AUTHOR.search(each.name)
+    ]
     names = {each.name for each in texts}
     declared = (kind.properties[key].text for key in reversed(kind.keys) if key in kind.properties)
-    own = re.escape(simple_name(kind.name).lower().replace("_", "").removesuffix("type").removesuffix("s"))
+    own = re.sub(r"[\W_]|(type|s)$", "", simple_name(kind.name).lower())
     person = tuple(_telling_names(scope, texts, ("firstname", "lastname")))
     candidates = [
         *((each,) for each in declared if each in names),
@@ -159,7 +164,7 @@ def _telling_names(scope: Scope, fields: list[Property], facts: Iterable[str]) -
     # S/4HANA names a row's own fields after its key: BusinessPartner, BusinessPartnerCategory.
     subject = re.escape(scope.type.keys[-1].lower().removesuffix("uuid")) if scope.type.keys else ""
     for fact in facts:
-        patterns = fact.replace("{subject}", subject).split()
+        patterns = [each.replace("{subject}", subject) for each in fact.split()]
         matches = (name for each in patterns for plain, name in names.items() if re.fullmatch(each, plain))
         if found := next(matches, None):
             yield found

@@ -31,6 +31,7 @@ from spile.odata.write.field_checks import ValidationErrors
 from spile.odata.write.idempotency import ODataRepeatCheck, changed_rows
 from spile.odata.write.lines import count_changed_lines
 from spile.odata.write.reporting import merge_touches, requested_touches
+from spile.odata.write.row_facts import facts_of
 from spile.odata.write.row_step import RowStep
 from spile.odata.write.rows import BackendRow, identifying_keys, part_navigations, part_paths, row_identity
 from spile.odata.write.serializer import needs_upsert
@@ -129,6 +130,7 @@ class WritePlanner:
             undo=_undo_of(context, steps),
             no_undo=" ".join(filter(None, map(no_undo_note, steps))),
             entity_set_by_target=_entity_set_by_target(context, steps, generated_keys),
+            facts=partial(facts_of, context, steps, partial(_with_references, generated_keys=generated_keys)),
             audit_details={"service": context.service_name},
             audit_rows=executor.audit_rows,
             on_no_approval_wait=executor.note_no_approval_wait,

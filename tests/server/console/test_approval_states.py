@@ -1,0 +1,224 @@
+"""What the console, the command line and the agent say of an approval is what really happened."""
+
+import asyncio
+import json
+
+import pytest
+
+from tests.support.abap import PRICING
+from tests.support.command import run
+from tests.support.console import acting_as, console_of, signed_in
+from tests.support.demo import running_demo
+from tests.support.gate import PASSPHRASE, audit_lines, gate_of, pending_approval
+from tests.support.harness import agent_for
+
+BADGE, STATUS = "//article/header/*[contains(@class, 'badge')]", "//*[@role='status']"
+
+
+@pytest.fixture
+def set_limit(demo, customer):
+    return lambda limit: demo.put("Customers", customer() | {"CreditLimit": limit})
+
+
+async def card_of(visitor, approval):
+    return await visitor.open(f"/approvals/{approval.id}")
+
+
+@pytest.mark.parametrize("has_read", [False, True])
+async def test_a_stale_card_shows_the_present_value_and_cannot_be_approved(
+    console, customer, change, set_limit, has_read
+):
+    agent, unit = console.agent, customer()["Currency"]
+    set_limit("90000.00")
+    if has_read:
+        await agent.call("get_entity", entitySet="Customers", key=customer()["CustomerID"])
+    approval = await pending_approval(agent, "update_entity", **change(CreditLimit=999000))
+    lead = await console.user("LEAD")
+    fresh = await card_of(lead, approval)
+    set_limit("30000.00")
+
+    refused = await fresh.press("Approve")
+    assert (refused.status, "Approved by" in refused.text) == (409, False)
+    for page in refused, await card_of(lead, approval):
+        assert page.texts(BADGE) == ["Stale"]
+        assert page.texts("//td[@class='old']") == [f"90,000.00 {unit} Now 30,000.00 {unit}"]
+        assert page.texts("//main//button") == ["Reject"]
+    assert "Stale" in (await lead.open(q=approval.id)).text
+    told = await agent.error("complete_approval", approvalId=approval.id)
+    assert (told["code"], "is stale" in told["message"]) == ("conflict", True)
+    # Looking at the card is no read of the agent's.
+    if has_read:
+        assert (await agent.error("update_entity", **change(CreditLimit=1)))["code"] == "conflict"
+    assert customer()["CreditLimit"] == "30000.00"
+
+
+async def test_after_a_conflict_nothing_says_that_it_runs(console, change, set_limit):
+    approval = await pending_approval(console.agent, "update_entity", **change(CreditLimit=999000))
+    lead = await console.user("LEAD")
+    assert "It runs when the agent" in (await (await card_of(lead, approval)).press("Approve")).text
+    set_limit("30000.00")
+    assert (await console.agent.error("complete_approval", approvalId=approval.id))["code"] == "conflict"
+    assert (await lead.open()).texts("//td//*[contains(@class, 'badge')]") == ["Stale"]
+    page = await card_of(lead, approval)
+    assert (page.texts(BADGE), "It runs" in page.text, "30,000.00" in page.text) == (["Stale"], False, True)
+
+
+async def test_an_approval_is_fresh_again_when_the_data_is(console, customer, change, set_limit):
+    before = customer()["CreditLimit"]
+    approval = await pending_approval(console.agent, "update_entity", **change(CreditLimit=5))
+    lead = await console.user("LEAD")
+    set_limit("1.00")
+    assert (await card_of(lead, approval)).texts(BADGE) == ["Stale"]
+    set_limit(before)
+    await (await card_of(lead, approval)).press("Approve")
+    await console.agent.call("complete_approval", approvalId=approval.id)
+    assert (await card_of(lead, approval)).texts(BADGE) == ["Ran"]
+
+
+async def test_a_present_value_that_the_caller_may_not_read_is_not_shown(console, demo, customer, change):
+    blind = acting_as(console.agent, signed_in("blind"))
+    approval = await pending_approval(blind, "update_entity", **change(City="Bonn"))
+    demo.put("Customers", customer() | {"City": "Secretville"})
+    visitor = await console.user("blind")
+    page = await card_of(visitor, approval)
+    assert (page.texts(BADGE), "Secretville" in page.response.text) == (["Stale"], False)
+    assert "Secretville" not in str(await blind.error("complete_approval", approvalId=approval.id))
+
+
+async def test_edited_source_makes_an_activation_stale(sap, developer):
+    async with console_of(developer) as console:
+        sap.edit("* 5 /", "* 7 /")
+        approval = await pending_approval(developer, "sap_activate", objectName=PRICING)
+        operator = await console.operator()
+        assert (await card_of(operator, approval)).texts(BADGE) == ["Needs an approver"]
+        sap.edit("* 7 /", "* 70 /")
+        assert (await card_of(operator, approval)).texts(BADGE) == ["Stale"]
+
+
+@pytest.mark.parametrize("difference", ["redaction", "system", "down"])
+async def test_a_card_that_cannot_be_checked_says_so_and_is_not_stale(tmp_path, difference):
+    settings = {"write_enabled": True, "max_retries": 0}
+    with running_demo(orders=2) as other:
+        with running_demo(orders=2) as demo:
+            async with agent_for(tmp_path, demo.sales_url, **settings) as agent, console_of(agent):
+                approval = await pending_approval(agent, "delete_entity", entitySet="Orders", key="1")
+        url = other.sales_url if difference == "system" else demo.sales_url
+        settings["redact_fields"] = ["Status"] if difference == "redaction" else []
+        async with agent_for(tmp_path, url, **settings) as agent, console_of(agent) as console:
+            page = await card_of(await console.operator(), approval)
+        assert not other.requests
+    cause = "gave no answer" if difference == "down" else "are not the server's"
+    assert (page.texts(BADGE), cause in page.text) == (["Needs your confirmation"], True)
+
+
+@pytest.mark.slow
+async def test_a_rejection_is_by_the_approver_whose_passphrase_was_typed(console, change):
+    approval = await pending_approval(console.agent, "update_entity", **change(CreditLimit=1))
+    page = await card_of(await console.operator(), approval)
+    for name, passphrase in (
+        ("LEAD", ""),
+        ("LEAD", "a wrong guess"),
+        ("", PASSPHRASE),
+        ("mallory", PASSPHRASE),
+    ):
+        assert (await page.press("Reject", name=name, passphrase=passphrase)).status == 403
+    rejected = await page.press("Reject", name="LEAD", passphrase=PASSPHRASE, reason="Too\r\nlow")
+    assert "Rejected by LEAD" in rejected.text
+    assert [line["user"] for line in audit_lines(console.agent, decision="rejected")] == ["LEAD"]
+    told = await console.agent.error("complete_approval", approvalId=approval.id)
+    assert told["message"] == f"LEAD rejected approval {approval.id}. Too low"
+
+
+async def test_with_no_name_typed_the_caller_withdraws_the_call(console, change):
+    ann = acting_as(console.agent, signed_in("ann"))
+    approval = await pending_approval(ann, "update_entity", **change(CreditLimit=1))
+    page = await card_of(await console.user("ann"), approval)
+    assert "Rejected by ann" in (await page.press("Reject")).text
+
+
+@pytest.mark.parametrize("how", ["completed", "by the grant", "not at all"])
+async def test_taking_a_grant_back_leaves_what_ran_and_who_approved_it(sap, developer, how):
+    async with console_of(developer) as console:
+        sap.edit("* 5 /", "* 7 /")
+        approval = await pending_approval(developer, "sap_activate", objectName=PRICING)
+        lead = await console.user("LEAD")
+        granted = await (await card_of(lead, approval)).press("Approve", grant="30 minutes")
+        if how == "completed":
+            await developer.call("complete_approval", approvalId=approval.id)
+        elif how == "by the grant":
+            sap.edit("* 7 /", "* 8 /")
+            await developer.call("sap_activate", objectName=PRICING)
+        page = await granted.press("Take back")
+        ran = how != "not at all"
+        assert page.texts(BADGE) == ["Ran, grant ended" if ran else "Taken back"]
+        assert ("Approved by LEAD" in page.text, "Rejected" in page.text) == (True, False)
+        assert audit_lines(developer, type="approval")[-1]["decision"] == ("revoked" if ran else "rejected")
+        sap.edit("/ 100", "/ 10")
+        await pending_approval(developer, "sap_activate", objectName=PRICING)
+
+
+async def test_a_delete_that_sap_refuses_has_failed_with_its_reason_and_its_change(demo, tmp_path):
+    reason = "A customer who has orders cannot be deleted"
+    async with agent_for(tmp_path, demo.sales_url, write_enabled=True) as agent, console_of(agent) as console:
+        key = demo.rows("Orders")[0]["CustomerID"]
+        approval = await pending_approval(agent, "delete_entity", entitySet="Customers", key=key)
+        operator = await console.operator()
+        await (await card_of(operator, approval)).press("Confirm")
+        await agent.error("complete_approval", approvalId=approval.id)
+        page = await card_of(operator, approval)
+        assert (page.texts(BADGE), reason in page.texts(STATUS)[0]) == (["Failed"], True)
+        assert (await operator.open()).texts("//td//*[contains(@class, 'badge')]") == ["Failed"]
+        (entry,) = await gate_of(agent).journal.list()
+        assert entry.id in (await page.follow("Open the change")).text
+        again = await agent.error("complete_approval", approvalId=approval.id)
+        assert (reason in again["message"], again["changeId"]) == (True, entry.id)
+
+
+@pytest.mark.parametrize(
+    ("button", "typed"),
+    [
+        ("Approve", {}),
+        ("Reject", {}),
+        pytest.param("Approve", {"name": "lead", "passphrase": PASSPHRASE}, marks=pytest.mark.slow),
+    ],
+)
+async def test_a_double_click_decides_once_and_shows_no_error(console, change, button, typed):
+    approval = await pending_approval(console.agent, "update_entity", **change(CreditLimit=1))
+    page = await card_of(await (console.operator() if typed else console.user("LEAD")), approval)
+    others = await card_of(await console.user("SECOND"), approval)
+    for each in await asyncio.gather(*(page.press(button, **typed) for _ in range(2))):
+        assert (each.status, each.all("//*[@role='alert']")) == (200, [])
+    assert len(audit_lines(console.agent, type="approval")) == 1
+    assert (await others.press(button)).status == 409
+
+
+@pytest.mark.slow
+async def test_a_wrong_passphrase_keeps_the_form_and_none_is_ever_repeated(sap, developer, caplog):
+    async with console_of(developer) as console:
+        sap.edit("* 5 /", "* 7 /")
+        approval = await pending_approval(developer, "sap_activate", objectName=PRICING)
+        page = await card_of(await console.operator(), approval)
+        typed = {"name": "LEAD", "grant": "2 hours", "reason": "Fine"}
+        refused = await page.press("Approve", passphrase="a wrong guess", **typed)
+        assert refused.form("Approve")[1].items() >= typed.items()
+        for button in "Approve", "Reject":
+            swapped = await page.press(button, name=PASSPHRASE, passphrase="LEAD")
+            assert (swapped.status, PASSPHRASE in swapped.response.text) == (403, False)
+        assert PASSPHRASE not in json.dumps(audit_lines(developer)) + caplog.text
+
+
+@pytest.mark.slow
+async def test_the_command_line_tells_the_same(demo):
+    def spile(*arguments, **options):
+        return run(*arguments, "--url", demo.sales_url, "--write", **options)
+
+    order = demo.rows("Orders")[0]
+    call = json.dumps({"entitySet": "Orders", "key": order["OrderID"]})
+    spile("call", "delete_entity", call)
+    (listed,) = json.loads(spile("approvals", "list", "--json").stdout)
+    demo.put("Orders", order | {"NetAmount": "12345.00"})
+    refused = spile("approvals", "approve", listed["id"], input="y\n")
+    assert (refused.returncode != 0, "is stale" in refused.stderr) == (True, True)
+    assert f"it is now 12,345.00 {order['Currency']}" in refused.stdout
+    assert "Holds: ProductID" in refused.stdout
+    assert " stale " in spile("approvals", "list").stdout
