@@ -1,7 +1,10 @@
 """A large `top`: bytes bound the page, and the service's own pages are read side by side."""
 
+import json
+
 import pytest
 
+from tests.support.backend import json_answer
 from tests.support.careless_service import CarelessSet, careless_service, sample_rows
 from tests.support.harness import agent_for, read_all_pages
 from tests.support.waits import waits_of
@@ -95,3 +98,19 @@ async def test_rows_that_are_shorter_than_their_types_suggest_still_fill_the_pag
         async with agent_for(tmp_path, service.url) as agent:
             page = await agent.call("query_entity", entitySet="Items", top=2500)
     assert (ids(page), page["nextSkip"]) == (list(range(1, 2501)), 2500)
+
+
+@pytest.mark.parametrize("count", [1998, 1999, 2000])
+async def test_a_list_that_ends_with_a_full_part_takes_no_further_wait(tmp_path, count):
+    class LinkingLikeCap(CarelessSet):
+        def answer(self, given, counting, version):
+            body = json.loads(super().answer(given, counting, version).body)
+            if len(body["value"]) == self.page_limit:
+                body.setdefault("@odata.nextLink", "Items?$skip=9999")
+            return json_answer(body)
+
+    items = LinkingLikeCap(sample_rows(count), page_limit=1000, next_links=True)
+    with careless_service({"Items": items}, version=4) as service:
+        async with agent_for(tmp_path, service.url) as agent:
+            assert ids(await agent.call("query_entity", **IDS, top=5000)) == list(range(1, count + 1))
+            assert (await waits_of(agent.call("query_entity", **IDS, top=5000))).count == 1

@@ -49,7 +49,8 @@ class LongPage:
         source = self._source
         can_join = source.can_skip and source.can_top and source.capabilities.get(_PARTS_JOIN, True)
         if can_join and "$orderby" in self._options:
-            for offset in range(length - 1, min(available, self._size) - 1, length - 1)[:most]:
+            # A full part has a next link even at the end of the list, so one from the last row follows it.
+            for offset in range(length - 1, min(available, self._size - 1), length - 1)[:most]:
                 if offset not in self._parts:
                     self._parts[offset] = asyncio.create_task(self._part(offset))
 
@@ -67,16 +68,15 @@ class LongPage:
         if not (names and first.rows[0].keys() >= set(names)):
             return first
         available = (first.count or 0) - self._skip
-        if not first.next_link or min(available, self._size) > 2 * length:  # else the link is as quick
+        if not first.next_link or min(available, self._size) >= 2 * length:  # else the link is as quick
             self._send_for(length, available)
         rows, link = list(first.rows), first.next_link
-        while (part := self._parts.get(len(rows) - 1)) and (page := await part) and page.rows:
+        while (part := self._parts.pop(len(rows) - 1, None)) and (page := await part) and page.rows:
             start, last, head = (
                 [row.get(name) for name in names] for row in (page.rows[0], rows[-1], rows[0])
             )
             if start != last:
                 source.capabilities[_PARTS_JOIN] = start != head
-            if start != last or len(page.rows) == 1:
                 break
             rows += page.rows[1:]
             link = page.next_link
