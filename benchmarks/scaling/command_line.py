@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,26 +19,24 @@ def _childrens_cpu() -> float:
 
 
 class CommandLine(Client):
-    """A client that runs each call as a command, and adds up what the commands used."""
+    """A client that runs each call as a command."""
 
     def __init__(self, server: ServerCommand, folder: Path) -> None:
-        self._server, self._folder = server, folder
-        self.usage = ResourceUsage()  # by all commands so far
+        self._server, self.folder = server, folder
+        self.usage = ResourceUsage()  # of the last command
 
     def call(self, tool: str, /, **arguments: Any) -> str:
-        return self.run(["call", tool, "-"], compact(arguments)).decode()
+        return self.run(["call", tool, "-"], compact(arguments))
 
-    def run(self, arguments: Sequence[str], given: str = "") -> bytes:
-        cpu, began = _childrens_cpu(), time.perf_counter()
-        with self._server.start(self._folder, *arguments) as child, ThreadPoolExecutor(1) as pool:
+    def run(self, arguments: Sequence[str], given: str = "") -> str:
+        self.usage, cpu, began = ResourceUsage(), _childrens_cpu(), time.perf_counter()
+        with self._server.start(self.folder, *arguments) as child, ThreadPoolExecutor(1) as pool:
             process, finished = psutil.Process(child.pid), pool.submit(child.communicate, given.encode())
             with suppress(psutil.Error):
-                while not finished.done():
+                while not wait([finished], timeout=0.03).done:
                     self.usage.peak = max(self.usage.peak, megabytes(process))
-                    time.sleep(0.02)
-            output = finished.result()[0]
-        self.usage.cpu += _childrens_cpu() - cpu
-        self.usage.wall += time.perf_counter() - began
+            output = finished.result()[0].decode()
+        self.usage.cpu, self.usage.wall = _childrens_cpu() - cpu, time.perf_counter() - began
         if child.returncode:
-            raise CallFailed(output[-500:].decode() + (self._folder / "stderr.log").read_text("utf-8")[-500:])
+            raise CallFailed(output, (self.folder / "stderr.log").read_text("utf-8")[-500:])
         return output
