@@ -65,6 +65,14 @@ def convert_column(
 
 def infer_column(cells: Sequence[Cell], decimal_mark: str = "") -> tuple[str, list[Any]]:
     """The Edm type that fits all cells, and each cell as for `convert_column`, with decimals as Decimal."""
+    # Most cells repeat. Equal numbers may differ in type or digits, so those go by how they are written.
+    keys = [cell if isinstance(cell, str) else (repr(cell),) for cell in cells]
+    distinct = dict(zip(keys, cells, strict=True))
+    kind, values = _infer_distinct(list(distinct.values()), decimal_mark)
+    return kind, list(map(dict(zip(distinct, values, strict=True)).__getitem__, keys))
+
+
+def _infer_distinct(cells: Sequence[Cell], decimal_mark: str) -> tuple[str, list[Any]]:
     cells = [(trimmed(cell) or None) if isinstance(cell, str) else cell for cell in cells]
     filled = [cell for cell in cells if cell is not None and not isinstance(cell, CellError)]
     if not filled:

@@ -47,7 +47,7 @@ class SqlResult:
     async def values(self, skip: int, size: int) -> list[Sequence[Any]]:
         """The same as `rows`, as the values of each column. Empty if there are no such rows."""
         query = f"FROM result LIMIT {size} OFFSET {min(skip, self.count)}"
-        return self.layout.values(await self.engine.rows(query))
+        return self.layout.values((await self.engine.send(EngineRequest(query=query))).values)
 
 
 @asynccontextmanager

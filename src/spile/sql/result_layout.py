@@ -217,10 +217,9 @@ class ResultLayout:
         self._sources.append([])
         return len(self.columns) - 1
 
-    def values(self, stored_rows: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
-        """The values of each of the answer's columns, from rows of the table. Empty for no rows."""
+    def values(self, stored: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
+        """The values of each of the answer's columns, from those of the table. Empty for no rows."""
         typed, numbers = len(self._outputs.columns), self._outputs.numbers
-        stored = list(zip(*stored_rows, strict=True))
         found: list[Sequence[Any]] = []
         for place, (column, sources) in (
             enumerate(zip(self.columns, self._sources, strict=True)) if stored else ()

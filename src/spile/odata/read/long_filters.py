@@ -6,6 +6,7 @@
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from math import inf
 from typing import Any, TypeVar
 
 from spile.errors import SpileError
@@ -118,12 +119,13 @@ async def scan_in_parts(
     reason: str,
     progress: Progress,
     expected: int = 0,
+    enough: float = inf,
 ) -> AnySink:
     """The same as `scan`, for a filter of any length. The rows come in no particular order."""
 
     async def read(parts: SourceParts) -> AnySink:
         if parts.is_whole:
-            return await scan(source, selection, new_sink, reason, progress, expected=expected)
+            return await scan(source, selection, new_sink, reason, progress, expected=expected, enough=enough)
         return await _PartsReader(parts, selection, progress).scan(new_sink(), reason)
 
     return await with_parts(source, read)

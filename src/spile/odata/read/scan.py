@@ -9,6 +9,8 @@ A database steps over every row that it skips. So where it can, a page skips fro
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from math import inf
 from typing import Any, Protocol, TypeVar
 
 from spile.errors import SpileError
@@ -61,6 +63,10 @@ class _RestartScan(Exception):
         self.data_changed, self.rows_and_count = data_changed, rows_and_count
 
 
+class _EnoughRows(Exception):
+    pass
+
+
 class TooManyRows(SpileError):
     """A read past `max_scan_rows`, with the number of its rows if that is known."""
 
@@ -87,17 +93,19 @@ async def scan(
     progress: Progress,
     check: ConditionCheck | None = None,
     expected: int = 0,
+    enough: float = inf,
 ) -> AnySink:
     """Feed each matching row to a new sink exactly once, in key order if the service sorts by key.
 
     `reason` explains a scan that is too large. `check` has what the call found out about its conditions.
     With the `expected` number of rows, or that of the last such list, further pages go out with the first.
+    It stops after the page that brings `enough` rows, however many more there are.
     """
     check = check or ConditionCheck(source)
     changes: list[_RestartScan] = []
     while len(changes) < _MAX_ATTEMPTS:
         sink = new_sink()
-        attempt = _Scan(check, selection, sink, reason, progress, changes)
+        attempt = _Scan(check, selection, sink, reason, progress, changes, enough)
         try:
             await attempt.run(0 if changes else expected or check.source.expected_rows or 0)
         except _RestartScan as restart:
@@ -122,6 +130,7 @@ class _Scan:
         reason: str,
         progress: Progress,
         changes: Sequence[_RestartScan],
+        enough: float,
     ) -> None:
         self.check, self.sink, self.reason, self.progress = check, sink, reason, progress
         self.source, self.changes = check.source, changes
@@ -130,12 +139,14 @@ class _Scan:
         self.selection = selection.with_paths(self.source.scope.paths_of(self.identity))
         self.total: int | None = None
         self.done = 0
+        self._missing = enough  # rows that the sink still wants
         self.local = check.local_filter()
         self._pending: deque[asyncio.Task[ResponsePage]] = deque()  # the next pages, in order
 
     async def run(self, expected: int) -> None:
         try:
-            await self._read(expected)
+            with suppress(_EnoughRows):
+                await self._read(expected)
         finally:
             await _cancel(self._pending)
 
@@ -160,7 +171,7 @@ class _Scan:
             return
         if paged and not source.can_skip:
             raise _RestartScan(data_changed=False)
-        if rest == "more" and (self.total or 0) > source.max_scan_rows:
+        if rest == "more" and min(self.total or 0, self._missing) > source.max_scan_rows:
             raise too_many_rows(source, self.total, self.reason)
         if first.next_link and not (paged and len(first.rows) <= size):
             await self._by_next_links(first)
@@ -219,7 +230,11 @@ class _Scan:
             kept = self.local.kept(rows)
             raws, rows = [raws[index] for index in kept], [rows[index] for index in kept]
         self.sink.take(raws, rows)
-        await self.progress(self.done, self.total if (self.total or 0) >= self.done else None)
+        self._missing = max(self._missing - len(rows), 0)
+        total = min(self.total or 0, self.done + self._missing)
+        await self.progress(self.done, total if self.total is not None and total >= self.done else None)
+        if not self._missing:
+            raise _EnoughRows
 
     def _identify(self, raw: RawRow) -> list[Any]:
         return [raw.get(name) for name in self.identity]

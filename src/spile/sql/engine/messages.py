@@ -1,5 +1,6 @@
 """The messages between the server and an engine process. Each is MessagePack, after its length."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -22,11 +23,15 @@ class EngineRequest(Struct):
 
 
 class EngineReply(Struct):
-    """The query's columns and its rows of canonical values, or DuckDB's description of an error."""
+    """The query's columns and the canonical values of each, or DuckDB's description of an error."""
 
     columns: list[Column] = []
-    rows: list[list[Any]] = []
+    values: list[Sequence[Any]] = []  # empty if there are no rows
     error: dict[str, Any] | None = None
+
+    @property
+    def rows(self) -> list[list[Any]]:
+        return list(map(list, zip(*self.values, strict=True)))
 
 
 def framed(message: Any) -> bytes:

@@ -1,7 +1,7 @@
 """The engine's results as typed columns and canonical values."""
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -49,6 +49,11 @@ def _timestamp(accept: Convert, zone: str) -> Convert:
     return convert
 
 
+def _decimal(text: str) -> str:
+    """DuckDB leaves out the zero before the point if the type has no digit there."""
+    return f"{Decimal(text):f}" if text.startswith((".", "-.")) else text
+
+
 def _duration(text: str) -> str:
     """`1 year 2 days 03:00:00` in ISO 8601."""
     words = text.split()
@@ -76,7 +81,7 @@ _PLAIN: dict[str, tuple[str, str, Convert]] = {
     **dict.fromkeys(_TIMESTAMPS, ("Edm.DateTime", "VARCHAR", _timestamp(accept_zoneless, ""))),
     "timestamp with time zone": ("Edm.DateTimeOffset", "VARCHAR", _timestamp(accept_timestamp, "Z")),
     "boolean": ("Edm.Boolean", "BOOLEAN", bool),
-    "decimal": ("Edm.Decimal", "VARCHAR", lambda text: f"{Decimal(text):f}"),
+    "decimal": ("Edm.Decimal", "VARCHAR", _decimal),
     "date": ("Edm.Date", "VARCHAR", str),
     "time": ("Edm.TimeOfDay", "VARCHAR", accept_time),
     "interval": ("Edm.Duration", "VARCHAR", _duration),
@@ -116,13 +121,13 @@ def _reading(name: str, kind: DuckDBPyType) -> _Reading:
     return _Reading(Column(name, edm_type), cast, _unchanged if convert is str else _nullable(convert))
 
 
-def read_relation(relation: DuckDBPyRelation, columns_only: bool) -> tuple[list[Column], list[list[Any]]]:
-    """The columns and rows of a query."""
+def read_relation(relation: DuckDBPyRelation, columns_only: bool) -> tuple[list[Column], list[Sequence[Any]]]:
+    """The columns of a query, and the values of each."""
     readings = [_reading(*each) for each in zip(relation.columns, relation.types, strict=True)]
     casts = ", ".join(f"CAST(#{number} AS {each.cast})" for number, each in enumerate(readings, 1))
     fetched = [] if columns_only else relation.project(casts).fetchall()
-    columns = [
-        values if each.convert is _unchanged else map(each.convert, values)
+    columns: list[Sequence[Any]] = [
+        values if each.convert is _unchanged else list(map(each.convert, values))
         for each, values in zip(readings, zip(*fetched, strict=True), strict=False)
     ]
-    return [each.column for each in readings], list(map(list, zip(*columns, strict=True)))
+    return [each.column for each in readings], columns

@@ -1,5 +1,6 @@
 """The engine process. It answers the requests on its standard input, and ends when that closes."""
 
+import gc
 import json
 import os
 import signal
@@ -30,6 +31,7 @@ _CONFIGURATION: dict[str, Any] = {
     "memory_limit": f"{MEMORY_LIMIT_MB * 3 // 4}MiB",  # of what DuckDB counts
     "threads": 1,  # which also keeps the order of rows the same from one run to the next
 }
+_OBJECTS_PER_COLLECTION = 100_000  # rows are many, and make no cycles
 _LOCKS = (
     "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET enable_external_access = false; "
     "SET allowed_configs = ['errors_as_json']; SET lock_configuration = true"
@@ -82,6 +84,7 @@ def _send(message: bytes) -> None:
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the server decides when this ends
     worker, runner = _Worker(), ThreadPoolExecutor(1)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     _send(framed(os.getpid()))  # on Windows, the process that the server started is only a launcher
     # This thread only reads, so that no statement outlives a server that was killed.
     while length := int.from_bytes(sys.stdin.buffer.read(LENGTH_BYTES)):
