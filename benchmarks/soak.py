@@ -1,8 +1,9 @@
 """Mixed calls from many HTTP clients, every answer checked, while memory, sockets and files are watched.
 
-python -m benchmarks.soak [--calls 100000] [--clients 50] [--seconds 210]
+python -m benchmarks.soak [--calls 100000] [--clients 50] [--seconds 300]
 
-Writes go to the real CAP runtime; reads go to a proxy that replays its answers. Exits with 1 on a miss.
+Writes and mass changes go to the real CAP runtime. Reads, SQL and exports go to a proxy that replays its
+answers. Child processes count too. Exits with 1 on a miss.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ import json
 import random
 import sys
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,13 +24,16 @@ from benchmarks.driver.clients import CallFailed
 from benchmarks.driver.over_http import HttpSession, listening, sessions
 from benchmarks.driver.report import Targets, table
 from benchmarks.driver.servers import spile, temporary_folder
-from benchmarks.driver.usage import megabytes
 from benchmarks.suite.tasks import cents
 from benchmarks.suite.through_spile import rows_of
 from tests.support.cap import Cap, running_cap
+from tests.support.gate import write_policy
 
 STAGES = 10
 ORDERS = "replayed.Orders"
+JOB_ROWS = 20
+# How much each may grow in the second half.
+RESOURCES = {"MB": 1.03, "Child processes": 1, "MB of child processes": 1.1, "Sockets": 1.1, "Files": 1.1}
 
 
 @dataclass
@@ -38,7 +43,7 @@ class User:
     session: HttpSession
     number: int
     orders: list[tuple[Any, ...]]  # ID, customer_ID and netAmount, from SQL
-    note: str = ""
+    notes: dict[str, str] = field(default_factory=dict)  # the text last written, by code
     rng: random.Random = field(init=False)
 
     def __post_init__(self) -> None:
@@ -90,18 +95,48 @@ class User:
 
     async def write(self) -> bool:
         text, code = f"text {self.rng.getrandbits(40)}", f"user {self.number}"
-        if self.note:
+        if code in self.notes:
             done = await self._json("update_entity", entitySet="live.Notes", key=code, data={"text": text})
         else:
             done = await self._json(
                 "create_entity", entitySet="live.Notes", data={"code": code, "text": text}
             )
-        self.note = text
+        self.notes[code] = text
         return bool(done["row"] == {"code": code, "text": text})
 
+    async def join(self) -> bool:
+        customer, name = self.rng.randint(1, 40), f"n{self.rng.getrandbits(40)}"
+        sql = (
+            f"SELECT o.ID {name} FROM {ORDERS} o JOIN replayed.Customers c ON c.ID = o.customer_ID "
+            f"WHERE c.ID = {customer} ORDER BY 1"
+        )
+        found = await self._json("query_sql", sql=sql)
+        return bool(found["rows"] == [[it[0]] for it in self.orders if it[1] == customer])
 
-MIX: dict[Callable[[User], Awaitable[bool]], int] = {
-    User.one_row: 30,
+    async def export(self) -> bool:
+        """The file is checked by reading it back, which is a second call."""
+        customer, kind = self.rng.randint(1, 40), self.rng.choice(["xlsx", "csv", "parquet"])
+        sql = f"SELECT ID, netAmount FROM {ORDERS} WHERE customer_ID <= {customer}"
+        made = await self._json("export_file", sql=sql, file=f"user {self.number}.{kind}")
+        sql = f"SELECT count(*), sum(ID), sum(netAmount) FROM file('{made['file']}')"
+        [[count, keys, amount]] = (await self._json("query_sql", sql=sql))["rows"]
+        own = [it for it in self.orders if it[1] and it[1] <= customer]
+        wanted = len(own), sum(it[0] for it in own), sum(cents(it[2]) for it in own)
+        return (count, int(keys), cents(amount)) == wanted
+
+    async def mass_change(self) -> bool:
+        text, prefix = f"text {self.rng.getrandbits(40)}", f"job {self.number}/"
+        sql = f"SELECT '{prefix}' || n AS code, '{text}' AS text FROM range({JOB_ROWS}) t(n)"
+        op = "update" if f"{prefix}0" in self.notes else "create"
+        job = await self._json("bulk_change", entitySet="live.Notes", op=op, sql=sql)
+        while job["state"] == "running":
+            job = await self._json("bulk_change", changeId=job["changeId"])
+        self.notes |= {f"{prefix}{number}": text for number in range(JOB_ROWS)}
+        return (job["state"], job["changed"], job["failed"]) == ("done", JOB_ROWS, 0)
+
+
+MIX: dict[Callable[[User], Awaitable[bool]], float] = {
+    User.one_row: 28.4,
     User.page: 25,
     User.filtered: 20,
     User.total: 10,
@@ -109,6 +144,9 @@ MIX: dict[Callable[[User], Awaitable[bool]], int] = {
     User.unknown_field_error: 5,
     User.search: 3,
     User.write: 2,
+    User.join: 1.2,
+    User.export: 0.2,
+    User.mass_change: 0.2,
 }
 
 
@@ -118,17 +156,27 @@ class CallCounter:
 
     deadline: float
     calls: int = 0
+    kinds: Counter[str] = field(default_factory=Counter)
     wrong: list[str] = field(default_factory=list)
 
     async def keep_calling(self, user: User, until: int) -> None:
         while self.calls < until and time.monotonic() < self.deadline:
             self.calls += 1
             (kind,) = user.rng.choices(list(MIX), list(MIX.values()))
+            self.kinds[kind.__name__] += 1
             try:
                 if not await kind(user):
                     self.wrong.append(kind.__name__)
             except CallFailed as failure:
                 self.wrong.append(f"{kind.__name__}: {failure}")
+
+
+def _resources(server: psutil.Process) -> tuple[float, ...]:
+    """The values of `RESOURCES`, while no call runs."""
+    family = [server, *server.children(recursive=True)]
+    own, *children = (each.memory_info().rss / 1e6 for each in family)
+    sockets = sum(len(each.net_connections("all")) for each in family)
+    return own, len(children), sum(children), sockets, sum(len(each.open_files()) for each in family)
 
 
 async def soak(origin: str, server: psutil.Process, cap: Cap, calls: int, clients: int, seconds: int) -> bool:
@@ -140,23 +188,20 @@ async def soak(origin: str, server: psutil.Process, cap: Cap, calls: int, client
         while counter.calls < calls and time.monotonic() < counter.deadline:
             until = min(counter.calls + max(calls // STAGES, 1), calls)
             await asyncio.gather(*(counter.keep_calling(each, until) for each in users))
-            resources = megabytes(server), len(server.net_connections("all")), len(server.open_files())
-            stages.append((counter.calls, round(time.monotonic() - began), *resources))
+            stages.append((counter.calls, round(time.monotonic() - began), *_resources(server)))
+    made = ", ".join(f"{number:,} {kind}" for kind, number in counter.kinds.most_common())
     table(
-        f"{clients} clients",
-        ("Calls", "Seconds", "MB", "Sockets", "Files"),
-        stages,
-        "\n".join(counter.wrong[:5]),
+        f"{clients} clients", ("Calls", "Seconds", *RESOURCES), stages, "\n".join([made, *counter.wrong[:5]])
     )
     stored = dict(cap.sql("select code, text from sales_Notes"))
-    lost = sum(stored.get(f"user {each.number}", "") != each.note for each in users)
+    lost = sum(stored.get(code) != text for each in users for code, text in each.notes.items())
     targets = Targets()
     targets.add("Calls in the time given", f"{calls:,}", f"{counter.calls:,}", counter.calls == calls)
     targets.at_most("Wrong answers", len(counter.wrong), 0, "")
     targets.at_most("Rows that differ from their last write", lost, 0, "")
     half = len(stages) // 2 or 1
-    for name, column, limit in ("Memory", 2, 1.03), ("Sockets", 3, 1.1), ("Files", 4, 1.1):
-        growth = stages[-1][column] / max(each[column] for each in stages[:half])
+    for column, (name, limit) in enumerate(RESOURCES.items(), 2):
+        growth = stages[-1][column] / max(1, *(each[column] for each in stages[:half]))
         targets.at_most(f"{name} at the end, against the most in the first half", growth, limit)
     return targets.show()
 
@@ -164,7 +209,7 @@ async def soak(origin: str, server: psutil.Process, cap: Cap, calls: int, client
 @click.command(help=__doc__)
 @click.option("--calls", default=100_000)
 @click.option("--clients", default=50)
-@click.option("--seconds", default=210, help="Stop after this long.")
+@click.option("--seconds", default=300, help="Stop after this long.")
 def main(calls: int, clients: int, seconds: int) -> None:
     with (
         running_cap(on_disk=True) as cap,
@@ -175,7 +220,9 @@ def main(calls: int, clients: int, seconds: int) -> None:
             "replayed": {"url": cap.v4.replace(cap.url, proxy)},
             "live": {"url": cap.v4, "write": True},
         }
-        with listening(spile(services=services, write_enabled=True), folder) as (origin, server):
+        policy = write_policy(folder, {"rules": [{"effect": "allow"}]})  # no person confirms the jobs
+        command = spile(services=services, write_enabled=True, policy_file=str(policy))
+        with listening(command, folder) as (origin, server):
             met = asyncio.run(soak(origin, server, cap, calls, clients, seconds))
     sys.exit(not met)
 

@@ -11,13 +11,16 @@ from benchmarks.compare.run import Run, behind_proxy, check_orders, service
 from benchmarks.driver.clients import StdioClient, text_of
 from benchmarks.driver.generated import TOTALS, generated_orders
 from benchmarks.driver.report import table
-from benchmarks.driver.servers import SPILE, running, spile
+from benchmarks.driver.servers import SPILE, running, spile, temporary_folder
 from benchmarks.driver.usage import percentile
-from tests.support.cap import project_folder
+from tests.support.cap import project_folder, running_cap
 from tests.support.catalog_gateway import invented_service, running_gateway
+from tests.support.gate import write_policy
 
 PAUSE = 0.01  # between small calls, idle or not
 Latencies = Iterator[float]
+_ORDERS = """SELECT SalesOrder, SoldToParty, CreationDate, TotalNetAmount, TransactionCurrency
+    FROM big.A_SalesOrder"""
 
 
 def _small_call(client: StdioClient) -> float:
@@ -52,6 +55,19 @@ def _compiling(project: Path, client: StdioClient) -> Latencies:
     yield from _during(client, "get_service_endpoints")
 
 
+def _exporting(kind: str, client: StdioClient) -> Latencies:
+    yield from _during(client, "export_file", sql=_ORDERS, file=f"orders.{kind}")
+
+
+def _querying(sql: str, client: StdioClient) -> Latencies:
+    yield from _during(client, "query_sql", sql=sql)
+
+
+def _changing(rows: int, client: StdioClient) -> Latencies:
+    sql = f"SELECT 'busy ' || n AS code, 'new' AS text FROM range({rows}) t(n)"
+    yield from _during(client, "bulk_change", entitySet="live.Notes", op="create", sql=sql)
+
+
 def _compare(url: str, work: Callable[[StdioClient], Latencies], **settings: Any) -> list[float]:
     with running(spile(url, **settings)) as client:
         idle = [_small_call(client) for _ in range(120)][20:]
@@ -61,12 +77,16 @@ def _compare(url: str, work: Callable[[StdioClient], Latencies], **settings: Any
 
 def measure(run: Run) -> None:
     rows, services = run.size(1_000_000), run.size(200)
+    loaded, changed = run.size(100_000), run.size(2_000)
     documents: dict[str, bytes | int] = {f"API_{n}_SRV": invented_service(n) for n in range(services)}
     with (
         behind_proxy(run.cap, replays=True) as origin,
         generated_orders(rows) as big,
         running_gateway(documents) as gateway,
         project_folder() as project,
+        generated_orders(loaded) as medium,
+        running_cap() as live,
+        temporary_folder() as folder,
     ):
         url = service(origin, 4)
         found = {
@@ -78,6 +98,22 @@ def measure(run: Run) -> None:
             ),
             "a CAP compile": _compare(url, partial(_compiling, project), project=str(project)),
         }
+        with_files = {
+            f"SQL on {loaded:,} rows": partial(_querying, _ORDERS),
+            "their export as a workbook": partial(_exporting, "xlsx"),
+            "their export as CSV": partial(_exporting, "csv"),
+            "the reading of that workbook": partial(_querying, "FROM file('orders.xlsx')"),
+            "the reading of that CSV file": partial(_querying, "FROM file('orders.csv')"),
+        }
+        for name, work in with_files.items():
+            found[name] = _compare(url, work, services={"big": {"url": medium}}, files_dir=str(folder))
+        found[f"a mass change of {changed:,} rows"] = _compare(
+            url,
+            partial(_changing, changed),
+            services={"live": {"url": live.v4, "write": True}},
+            write_enabled=True,
+            policy_file=str(write_policy(folder, {"rules": [{"effect": "allow"}]})),
+        )
     header = ("During", "Idle, mean ms", "Calls", "Mean ms", "Median", "95th percentile", "Slowest")
     note = "25 orders from another backend that answers at once, so that all waiting is Spile's."
     table("A small call beside large work", header, [(name, *each) for name, each in found.items()], note)

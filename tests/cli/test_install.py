@@ -1,14 +1,19 @@
 """What a user installs works away from the checkout."""
 
+import shutil
 import subprocess
+import sys
+import sysconfig
 
 import pytest
 
+from spile.demo.system import ORDER_COUNT
 from tests.support.node import program
 from tests.support.shared_data import ROOT, unavailable
 
 pytestmark = pytest.mark.slow
 
+COUNTED = ["n", str(ORDER_COUNT)]
 TOUR = [
     "PurchaseOrders",
     "Alder Machine Works",
@@ -25,7 +30,7 @@ TOUR = [
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_install_outside_the_checkout_runs_the_demo(tmp_path, origin):
+def test_an_install_outside_the_checkout_runs_the_demo_sql_and_an_export(tmp_path, origin, monkeypatch):
     def run(*command):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
         assert done.returncode == 0, done.stderr
@@ -39,5 +44,16 @@ def test_an_install_outside_the_checkout_runs_the_demo(tmp_path, origin):
         source = f"git+{ROOT.as_uri()}"
     else:
         unavailable("a git checkout")
-    shown = run(uv, "tool", "run", "--isolated", "--from", source, "spile", "demo").stdout
+    run(uv, "venv", "--python", sys.executable, "installed")
+    run(uv, "pip", "install", "--python", "installed", source)
+    scripts = sysconfig.get_path("scripts", "venv", {"base": str(tmp_path / "installed")})
+    spile = shutil.which("spile", path=scripts)
+    shown = run(spile, "demo").stdout
     assert [line for line in TOUR if line not in shown] == []
+
+    monkeypatch.setenv("SPILE_FILES_DIR", str(tmp_path))
+    counted = "SELECT count(DISTINCT OrderID) n FROM {}"
+    assert run(spile, "sql", "--demo", "--csv", counted.format("Orders")).stdout.split() == COUNTED
+    run(spile, "sql", "--demo", "-o", "orders.xlsx", "SELECT OrderID, NetAmount FROM Orders")
+    in_file = counted.format("file('orders.xlsx')")
+    assert run(spile, "sql", "--demo", "--csv", in_file).stdout.split() == COUNTED

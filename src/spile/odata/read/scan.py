@@ -99,7 +99,7 @@ async def scan(
 
     `reason` explains a scan that is too large. `check` has what the call found out about its conditions.
     With the `expected` number of rows, or that of the last such list, further pages go out with the first.
-    It stops after the page that brings `enough` rows, however many more there are.
+    It stops once the sink has `enough` rows, however many more there are.
     """
     check = check or ConditionCheck(source)
     changes: list[_RestartScan] = []
@@ -215,6 +215,8 @@ class _Scan:
 
     async def _consume(self, raws: list[RawRow]) -> None:
         first = not self.done
+        if len(raws) > self._missing and not self.local:
+            raws = raws[: int(self._missing)]
         self.done += len(raws)
         if self.done > self.source.max_scan_rows:
             raise too_many_rows(
