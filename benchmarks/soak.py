@@ -14,11 +14,13 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import click
 import psutil
 
+from benchmarks.driver.approvals import confirmed
 from benchmarks.driver.backends import ReverseProxy, served
 from benchmarks.driver.clients import CallFailed
 from benchmarks.driver.over_http import HttpSession, listening, sessions
@@ -27,7 +29,6 @@ from benchmarks.driver.servers import spile, temporary_folder
 from benchmarks.suite.tasks import cents
 from benchmarks.suite.through_spile import rows_of
 from tests.support.cap import Cap, running_cap
-from tests.support.gate import write_policy
 
 STAGES = 10
 ORDERS = "replayed.Orders"
@@ -43,6 +44,7 @@ class User:
     session: HttpSession
     number: int
     orders: list[tuple[Any, ...]]  # ID, customer_ID and netAmount, from SQL
+    state_dir: Path
     notes: dict[str, str] = field(default_factory=dict)  # the text last written, by code
     rng: random.Random = field(init=False)
 
@@ -128,7 +130,11 @@ class User:
         text, prefix = f"text {self.rng.getrandbits(40)}", f"job {self.number}/"
         sql = f"SELECT '{prefix}' || n AS code, '{text}' AS text FROM range({JOB_ROWS}) t(n)"
         op = "update" if f"{prefix}0" in self.notes else "create"
-        job = await self._json("bulk_change", entitySet="live.Notes", op=op, sql=sql)
+        try:
+            await self.session.call("bulk_change", entitySet="live.Notes", op=op, sql=sql)
+            return False  # it must wait for a person
+        except CallFailed as asked:
+            job = await self._json("complete_approval", approvalId=await confirmed(self.state_dir, asked))
         while job["state"] == "running":
             job = await self._json("bulk_change", changeId=job["changeId"])
         self.notes |= {f"{prefix}{number}": text for number in range(JOB_ROWS)}
@@ -179,12 +185,14 @@ def _resources(server: psutil.Process) -> tuple[float, ...]:
     return own, len(children), sum(children), sockets, sum(len(each.open_files()) for each in family)
 
 
-async def soak(origin: str, server: psutil.Process, cap: Cap, calls: int, clients: int, seconds: int) -> bool:
+async def soak(
+    origin: str, server: psutil.Process, cap: Cap, state_dir: Path, calls: int, clients: int, seconds: int
+) -> bool:
     orders = cap.sql("select ID, customer_ID, netAmount from sales_Orders order by 1")
     began = time.monotonic()
     counter, stages = CallCounter(began + seconds), []
     async with sessions(origin, clients) as opened:
-        users = [User(session, number, orders) for number, session in enumerate(opened)]
+        users = [User(session, number, orders, state_dir) for number, session in enumerate(opened)]
         while counter.calls < calls and time.monotonic() < counter.deadline:
             until = min(counter.calls + max(calls // STAGES, 1), calls)
             await asyncio.gather(*(counter.keep_calling(each, until) for each in users))
@@ -220,10 +228,8 @@ def main(calls: int, clients: int, seconds: int) -> None:
             "replayed": {"url": cap.v4.replace(cap.url, proxy)},
             "live": {"url": cap.v4, "write": True},
         }
-        policy = write_policy(folder, {"rules": [{"effect": "allow"}]})  # no person confirms the jobs
-        command = spile(services=services, write_enabled=True, policy_file=str(policy))
-        with listening(command, folder) as (origin, server):
-            met = asyncio.run(soak(origin, server, cap, calls, clients, seconds))
+        with listening(spile(services=services, write_enabled=True), folder) as (origin, server):
+            met = asyncio.run(soak(origin, server, cap, folder / "state", calls, clients, seconds))
     sys.exit(not met)
 
 

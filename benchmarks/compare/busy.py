@@ -1,5 +1,6 @@
 """A small call's latency while Spile does something large."""
 
+import asyncio
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,14 +9,14 @@ from statistics import mean, median
 from typing import Any
 
 from benchmarks.compare.run import Run, behind_proxy, check_orders, service
-from benchmarks.driver.clients import StdioClient, text_of
+from benchmarks.driver.approvals import confirmed
+from benchmarks.driver.clients import CallFailed, StdioClient, text_of
 from benchmarks.driver.generated import TOTALS, generated_orders
 from benchmarks.driver.report import table
 from benchmarks.driver.servers import SPILE, running, spile, temporary_folder
 from benchmarks.driver.usage import percentile
 from tests.support.cap import project_folder, running_cap
 from tests.support.catalog_gateway import invented_service, running_gateway
-from tests.support.gate import write_policy
 
 PAUSE = 0.01  # between small calls, idle or not
 Latencies = Iterator[float]
@@ -63,9 +64,12 @@ def _querying(sql: str, client: StdioClient) -> Latencies:
     yield from _during(client, "query_sql", sql=sql)
 
 
-def _changing(rows: int, client: StdioClient) -> Latencies:
+def _changing(rows: int, state_dir: Path, client: StdioClient) -> Latencies:
     sql = f"SELECT 'busy ' || n AS code, 'new' AS text FROM range({rows}) t(n)"
-    yield from _during(client, "bulk_change", entitySet="live.Notes", op="create", sql=sql)
+    try:
+        yield from _during(client, "bulk_change", entitySet="live.Notes", op="create", sql=sql)
+    except CallFailed as asked:
+        yield from _during(client, "complete_approval", approvalId=asyncio.run(confirmed(state_dir, asked)))
 
 
 def _compare(url: str, work: Callable[[StdioClient], Latencies], **settings: Any) -> list[float]:
@@ -109,10 +113,10 @@ def measure(run: Run) -> None:
             found[name] = _compare(url, work, services={"big": {"url": medium}}, files_dir=str(folder))
         found[f"a mass change of {changed:,} rows"] = _compare(
             url,
-            partial(_changing, changed),
+            partial(_changing, changed, folder / "state"),
             services={"live": {"url": live.v4, "write": True}},
             write_enabled=True,
-            policy_file=str(write_policy(folder, {"rules": [{"effect": "allow"}]})),
+            state_dir=str(folder / "state"),
         )
     header = ("During", "Idle, mean ms", "Calls", "Mean ms", "Median", "95th percentile", "Slowest")
     note = "25 orders from another backend that answers at once, so that all waiting is Spile's."

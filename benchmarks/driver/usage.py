@@ -33,7 +33,11 @@ def cpu_seconds(process: psutil.Process) -> float:
 
 
 def megabytes(process: psutil.Process) -> float:
-    return _sum_with_children(process, lambda each: each.memory_info().rss / 1e6)
+    """A child that has not started its own program yet shares its parent's memory, and is left out."""
+    command = process.cmdline()
+    return _sum_with_children(
+        process, lambda each: (each is process or each.cmdline() != command) * each.memory_info().rss / 1e6
+    )
 
 
 @contextmanager

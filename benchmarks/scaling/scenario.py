@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
+from benchmarks.driver.approvals import approval_id
 from benchmarks.driver.clients import CallFailed, Client, compact
 from benchmarks.driver.servers import ServerCommand
 from benchmarks.driver.usage import ResourceUsage, measure_usage, megabytes
@@ -64,7 +65,7 @@ class Meter:
             try:
                 answer = self.client.call(title.partition(",")[0], **arguments)
             except CallFailed as refusal:
-                return str(json.loads(refusal.args[0])["error"]["approvalId"])
+                return approval_id(refusal)
             raise CallFailed(f"{title} asked for no approval: {answer}")
 
         return self._measure(title, growth, asked)

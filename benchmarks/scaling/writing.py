@@ -19,10 +19,11 @@ from tests.support.gate import write_policy
 
 _keys = count(10_000)
 _COPY_AN_ENTRY = """
-with recursive n(i) as (select 1 union all select i + 1 from n where i < ?)
-insert into spile_journal
-select lower(hex(randomblob(8))), time - i, caller, state, summary, undo
-from n, (select * from spile_journal limit 1)
+create temp table copies as
+with recursive n(i) as (select 1 union all select i + 1 from n where i < {})
+select entry.* from n, (select * from spile_journal limit 1) entry;
+update copies set id = lower(hex(randomblob(8))), time = time - rowid;
+insert into spile_journal select * from copies;
 """
 
 
@@ -53,7 +54,7 @@ def full_journal(scale: int) -> Iterator[Scenario]:
         with running(server) as client:
             client.call("create_entity", **_note())
         with closing(sqlite3.connect(state / "state.db")) as database, database:
-            database.execute(_COPY_AN_ENTRY, [20_000 * scale])
+            database.executescript(_COPY_AN_ENTRY.format(20_000 * scale))
         title = "20 and 200 items, 10 and 100 changes; 20,000 and 200,000 journal entries"
         yield Scenario(title, server, steps)
 

@@ -144,6 +144,29 @@ async def test_a_count_is_the_services_own(shop):
     assert shop.sent["Items"] < 60
 
 
+@pytest.mark.parametrize(
+    ("rest", "count", "first"),
+    [
+        ("LIMIT 250", 250, 0),
+        ("LIMIT 1000", 1000, 0),
+        ("LIMIT 200 OFFSET 50", 200, 50),
+        ("WHERE OrderID >= 100 LIMIT 300", 300, 500),
+        ("WHERE OrderID >= 590 LIMIT 300", 50, 2950),
+    ],
+)
+async def test_a_limit_of_several_pages_reads_no_further(shop_with, monkeypatch, rest, count, first):
+    monkeypatch.setattr("spile.sql.set_reader.MAX_PAGE_ROWS", 100)
+    async with shop_with(page_size=100, max_scan_rows=1000) as shop:
+        found = await rows(shop, f"SELECT count(DISTINCT ID), min(ID) FROM (SELECT ID FROM Items {rest})")
+    assert found == [(count, first)]
+    assert shop.sent["Items"] < ITEMS * 0.7
+
+
+async def test_a_limit_past_max_scan_rows_is_refused_only_if_the_set_is_too(shop):
+    assert await rows(shop, "SELECT count(*) FROM (SELECT ID FROM Orders LIMIT 9000)") == [(600,)]
+    assert (await shop.agent.error("query_sql", sql="SELECT ID FROM Items LIMIT 9000"))["code"] == "too_large"
+
+
 async def test_a_limit_reads_all_rows_that_tie_with_its_last(shop):
     assert await rows(shop, "SELECT ID FROM Orders ORDER BY Day DESC, ID DESC LIMIT 2") == [(587,), (559,)]
     assert shop.sent["Orders"] < 150

@@ -29,7 +29,7 @@ from spile.sql.column_types import family_at, leaf_paths
 from spile.sql.loading import TableBuffer
 from spile.sql.pushdown.constants import Constants
 from spile.sql.pushdown.filters import FilterTranslator, filterable_path
-from spile.sql.pushdown.limits import LeadingRows, leading_rows
+from spile.sql.pushdown.limits import MAX_PAGE_ROWS, LeadingRows, leading_rows
 from spile.sql.pushdown.needs import RowNeeds, conjuncts
 from spile.sql.pushdown.restrictions import fitted_filters
 from spile.sql.pushdown.totals import PartialTotals, partial_totals
@@ -268,6 +268,7 @@ class SetReader:
 
     async def _scan(self, sources: Sequence[RowSource]) -> TableBuffer:
         expected = int(self.size or 0) if len(sources) == 1 else 0
+        enough = self.leading.size if self.leading and not self.leading.sort else inf
 
         async def scan(number: int) -> TableBuffer:
             return await scan_in_parts(
@@ -277,6 +278,7 @@ class SetReader:
                 self.table.label,
                 self._progress(number),
                 expected,
+                enough,
             )
 
         whole = self._buffer()
@@ -298,7 +300,7 @@ class SetReader:
     async def _read_leading(self, leading: LeadingRows, source: RowSource) -> list[Row] | None:
         """The rows that the LIMIT can leave, and perhaps more; None if a page cannot show them."""
         count, sort = leading.size, leading.sort
-        if count >= self._budget.limit:
+        if count >= self._budget.limit or count > MAX_PAGE_ROWS:
             return None
         if sort is None or leading.column is None:
             return (await self._page(source, (), max(count, 1))).rows

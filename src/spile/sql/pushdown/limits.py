@@ -18,7 +18,7 @@ _ORDERED_ALIKE = (
     "datetime",
     "time",
 )  # not text, whose order is a database's own
-_MAX_ROWS = 5000
+MAX_PAGE_ROWS = 5000  # more come from a scan, which knows no order but that of the key
 
 
 class LeadingRows(NamedTuple):
@@ -58,11 +58,13 @@ def leading_rows(table: SetTable, needs: RowNeeds) -> LeadingRows | None:
         or limit.args.get("limit_options")
         or not all(isinstance(each, exp.Literal) and each.name.isdecimal() for each in numbers)
         or not all(map(is_of_one_row, [*select.selects, *terms]))
-        or (count := sum(int(each.name) for each in numbers)) > _MAX_ROWS
     ):
         return None
+    count = sum(int(each.name) for each in numbers)
     if not terms:
         return LeadingRows(count)
+    if count > MAX_PAGE_ROWS:
+        return None
     column = terms[0].this
     if isinstance(column, exp.Column) and not column.table:
         column = next((each.unalias() for each in select.selects if each.alias == column.name), None)
