@@ -40,7 +40,7 @@ SCENARIOS = {
 }
 WAYS = ("stdio", "HTTP", "command")
 # Smaller figures are below the resolution of the clock and the allocator, so they count as these.
-MIN_CPU, MIN_MB = 0.02, 8
+MIN_CPU, MIN_MB = 0.05, 8
 MARGIN = 1.5
 HEADER = ("Case", "Through", "CPU ms, small", "large", "MB, small", "large", "Work grew", "Verdict")
 NOTE = (

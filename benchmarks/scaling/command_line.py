@@ -22,7 +22,7 @@ class CommandLine(Client):
     """A client that runs each call as a command."""
 
     def __init__(self, server: ServerCommand, folder: Path) -> None:
-        self._server, self.folder = server, folder
+        self._server, self._folder = server, folder
         self.usage = ResourceUsage()  # of the last command
 
     def call(self, tool: str, /, **arguments: Any) -> str:
@@ -30,7 +30,7 @@ class CommandLine(Client):
 
     def run(self, arguments: Sequence[str], given: str = "") -> str:
         self.usage, cpu, began = ResourceUsage(), _childrens_cpu(), time.perf_counter()
-        with self._server.start(self.folder, *arguments) as child, ThreadPoolExecutor(1) as pool:
+        with self._server.start(self._folder, *arguments) as child, ThreadPoolExecutor(1) as pool:
             process, finished = psutil.Process(child.pid), pool.submit(child.communicate, given.encode())
             with suppress(psutil.Error):
                 while not wait([finished], timeout=0.03).done:
@@ -38,5 +38,5 @@ class CommandLine(Client):
             output = finished.result()[0].decode()
         self.usage.cpu, self.usage.wall = _childrens_cpu() - cpu, time.perf_counter() - began
         if child.returncode:
-            raise CallFailed(output, (self.folder / "stderr.log").read_text("utf-8")[-500:])
+            raise CallFailed(output, (self._folder / "stderr.log").read_text("utf-8")[-500:])
         return output

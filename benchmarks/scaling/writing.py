@@ -83,9 +83,8 @@ def mass_changes(scale: int) -> Iterator[Scenario]:
         meter.read("bulk_change, its state", changeId=job["changeId"])
         _finished(meter, meter.json("undo_change, of a job", changeId=job["changeId"]))
         expect(cap.sql(total), before)
-        lines = "".join(f"note {number};new\n" for number in range(rows))
-        (folder := meter.commands.folder / "files").mkdir(exist_ok=True)
-        (folder / "notes.csv").write_text(f"code;text\n{lines}")
+        notes = f"SELECT 'note ' || n AS code, 'new' AS text FROM range({rows}) t(n)"
+        meter.client.call("export_file", sql=notes, file="notes.csv")
         approval = meter.ask("bulk_change, from a file", entitySet="Notes", op="create", file="notes.csv")
         meter.command("approvals reject", LINEAR, approval)
         meter.command("bulk --preview", LINEAR, "Notes", "--op", "create", "--file", "notes.csv")
