@@ -75,6 +75,26 @@ def test_a_client_may_send_many_calls_before_it_reads_any_answer(leaves):
         assert b"Traceback" not in server.stderr.read()
 
 
+@pytest.mark.parametrize("ending", ["sigterm", "end of input"])
+@pytest.mark.slow
+def test_an_unread_answer_does_not_hold_up_sigterm_and_outlasts_the_end_of_input(ending):
+    long_id = "i" * 1_000_000  # more than a pipe holds
+    with subprocess.Popen([*SPILE, "--demo"], **PIPES) as server:
+        server.stdin.write(greeting() + lines({"id": long_id, "method": "ping"}))
+        server.stdin.flush()
+        server.stdout.readline()
+        start = server.stdout.read(1)
+        if ending == "sigterm":
+            server.terminate()
+            assert server.wait(60) == 143
+        else:
+            server.stdin.close()
+            with pytest.raises(subprocess.TimeoutExpired):
+                server.wait(1)
+            assert json.loads(start + server.stdout.read())["id"] == long_id
+            assert server.wait(60) == 0
+
+
 def test_requests_that_are_piped_in_at_once_get_their_answers():
     done = run("--demo", input=(greeting() + lines({"id": 1, "method": "tools/list"})).decode())
     assert [json.loads(line)["id"] for line in done.stdout.splitlines()] == [0, 1]

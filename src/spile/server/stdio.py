@@ -11,9 +11,10 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, Self, cast
 
 from mcp.server.stdio import stdio_server
+from mcp.shared.message import SessionMessage
 
 from spile.server.mcp_server import McpServer
 from spile.tools.toolbox import Toolbox
@@ -41,6 +42,25 @@ class _StdioStreams:
 
     async def flush(self) -> None:
         """Do nothing, since `write` flushes."""
+
+
+class _DirectWriter:
+    """The server's write stream, on which each task writes for itself. The SDK's wakes another task."""
+
+    def __init__(self, streams: _StdioStreams) -> None:
+        self._streams = streams
+
+    async def send(self, item: SessionMessage, /) -> None:
+        await self._streams.write(item.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n")
+
+    async def aclose(self) -> None:
+        """Do nothing, since a server that is told to stop must not wait for its client to read."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.aclose()
 
 
 def _are_exclusive_pipes(source: BinaryIO, sink: BinaryIO) -> bool:
@@ -98,5 +118,6 @@ async def serve_stdio(toolbox: Toolbox) -> None:
         McpServer(toolbox),
         cast(Any, _StdioStreams(reader, await connect(source, sink, reader))),
     )
-    async with stdio_server(streams, streams) as (reading, writing):
-        await server.run(reading, writing, server.create_initialization_options())
+    async with stdio_server(streams, streams) as (reading, writing), writing:
+        await server.run(reading, _DirectWriter(streams), server.create_initialization_options())
+    await streams.write("")  # waits until the last answers are sent
