@@ -42,9 +42,6 @@ async def _serve(toolbox: Toolbox) -> None:
     else:
         from spile.server.stdio import serve_stdio as serve
     gc.freeze()
-    # Calls in flight hold tens of thousands of objects, which at the default of 700 are searched again and
-    # again. The older generations take their turns sooner, so that old garbage does not stay for longer.
-    gc.set_threshold(50_000, 2, 2)
     gc.enable()
     # While a thread parses or indexes, a call waits this long for the interpreter after each system call.
     sys.setswitchinterval(0.0002)
