@@ -1,4 +1,4 @@
-"""Stand-ins for Slack's incoming webhooks and Teams' Workflows webhooks, written from their documentation."""
+"""Stand-ins for Slack's incoming webhooks and Teams' Workflows webhooks, by what is published about them."""
 
 import json
 import threading

@@ -1,6 +1,6 @@
 """The columns of a result: which are totals, which hold the unit of an amount, and the digits shown."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -30,19 +30,22 @@ class Output(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    """What a statement tells of its columns. With `*` over a PIVOT, that is nothing."""
+    """What a statement tells of its columns. With `*` over a PIVOT, that is only a few names."""
 
     columns: Sequence[Output] = ()
     numbers: Sequence[Number | None] = ()
     is_pivot: bool = False
     is_distinct: bool = False  # one row may stand for the same number in several units
+    pivot_units: Collection[str] = ()  # in lower case
 
 
 def describe_outputs(query: exp.Query, amounts: Amounts, companions: Companions) -> Outputs:
     """Describe a query's columns, and add a companion column for each unit of an amount among them."""
     select = lineage.unwrapped(query)
     if not isinstance(select, exp.Select) or not lineage.lists_outputs(select):
-        return Outputs(is_pivot=bool(query.find(exp.Pivot)))
+        named = query.find_all(exp.Column, exp.Alias) if query.find(exp.Pivot) else ()
+        holders = {each.output_name.lower() for each in named if amounts.rates.mentions_unit(each)}
+        return Outputs(is_pivot=bool(query.find(exp.Pivot)), pivot_units=holders)
     distinct = select.args.get("distinct")
     is_distinct = bool(distinct and not distinct.args.get("on"))
     found, leading = [], _sorts_before_total(select)
@@ -67,8 +70,12 @@ def _source(node: Node) -> Node:
 
 
 def _is_period(output: Node) -> bool:
-    """Whether a value is a year or a formatted date, which its type does not tell."""
+    """Whether a value may be a year or a formatted date, which its type does not tell."""
     node = _source(output)
+    if isinstance(node, exp.Cast):
+        return _is_period(node.this)
+    if isinstance(node, (exp.Substring, exp.Left)):  # a date must be cast to be cut
+        return isinstance(node.this, exp.Cast)
     if isinstance(node, exp.Anonymous) and node.name.lower() in ("date_part", "datepart"):
         return any(part.name.lower() == "year" for part in node.expressions[:1])
     if isinstance(node, exp.Extract):
@@ -156,7 +163,9 @@ class ResultLayout:
             if (each.holds_unit or self.columns[index].name.lower() in fields) and not each.amount
         ]
         names = await self._unit_names(engine, companions, shown_units) if companions else {}
-        self.columns = [replace(each, holds_unit=each.name in names.values()) for each in self.columns]
+        for index, column in enumerate(self.columns):
+            in_pivot = column.role == "group" and column.name.lower() in self._outputs.pivot_units
+            self.columns[index] = replace(column, holds_unit=in_pivot or column.name in names.values())
         for index, each in enumerate(outputs):
             units = [names[own] for name in each.unit_columns if (own := self._index[name]) in names]
             if units:

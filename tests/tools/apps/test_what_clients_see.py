@@ -81,6 +81,7 @@ async def test_periods_are_a_time_axis_unless_a_total_ranks_them(url, tmp_path):
 @pytest.mark.slow
 async def test_so_are_those_of_a_statement(url, tmp_path):
     periods = ["OrderDate", "year(OrderDate)", "extract(year FROM OrderDate)", "date_part('year', OrderDate)"]
+    periods += ["year(OrderDate)::TEXT", "substr(OrderDate::TEXT, 1, 7)"]
     along_time = [
         *map(TOTALS.format, [*periods, "strftime(OrderDate, '%Y-%m')"]),
         f"{MONTHS} ORDER BY m, n DESC",
@@ -96,6 +97,19 @@ async def test_so_are_those_of_a_statement(url, tmp_path):
     async with agent_for(tmp_path, url) as agent:
         found = {each: await facts_of(agent, "query_sql", sql=each) for each in along_time + others}
     assert [each for each, facts in found.items() if "spile/times" in facts] == along_time
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("sql", "unit"),
+    [
+        ("PIVOT Orders ON Status USING sum(NetAmount) GROUP BY Currency", "Currency"),
+        ("PIVOT (SELECT Status, Currency AS c, NetAmount FROM Orders) ON Status USING sum(NetAmount)", "c"),
+    ],
+)
+async def test_a_pivots_currencies_share_no_scale(url, tmp_path, sql, unit):
+    async with agent_for(tmp_path, url) as agent:
+        assert (await facts_of(agent, "query_sql", sql=sql))["spile/units"] == [unit]
 
 
 async def test_the_tools_of_single_entities_have_the_page_too(url, tmp_path):
