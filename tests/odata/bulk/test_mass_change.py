@@ -18,7 +18,7 @@ async def test_a_formula_is_confirmed_once_sent_in_batches_and_undone(sales_writ
     assert products.values() == [round((10 + index) * 1.1, 2) for index in range(45)]
     [question] = sales_writer.client.questions
     assert "45 rows will be updated" in question
-    assert 'price: "1440.00" -> "1584.00"' in question or 'price: "1440" -> "1584' in question
+    assert "price: 1,440.00 -> 1,584.00 (+10%)" in question
     assert set(changes_in(sales_writer.proxy.writes).values()) == {1}
     assert len(sales_writer.proxy.requests) < 25
     assert jsonio.size(answer) < 500
