@@ -27,10 +27,12 @@ class Filter:
     def __init__(self, model: Model, root: Node) -> None:
         self.model = model
         self.root = root
+        self._text = ""
 
     def text(self) -> str:
         """The `$filter` text in the model's OData version, not yet percent-encoded."""
-        return FilterPrinter(self.model).text(self.root)
+        self._text = self._text or FilterPrinter(self.model).text(self.root)
+        return self._text
 
     def paths(self) -> list[Path]:
         """The path of every field that the filter reads. A path may end in a navigation."""
