@@ -133,6 +133,7 @@ def lay_out(folder, system):
     shutil.copytree(ROOT / "examples/product-catalog", folder / "examples/product-catalog")
     shutil.copytree(ROOT / "docs", folder / "handbook")
     shutil.copy(ROOT / "examples/abap/policy.json", folder)
+    (folder / "my_tools.py").write_text(blocks("docs/extensions.md", "python")[0])
     (folder / "spile.toml").write_text(f'[services.sales]\nurl = "{system.sales_url}"')
     with urlopen(f"{system.sales_url}/$metadata") as answer:
         (folder / "sales.edmx").write_bytes(answer.read())
@@ -212,13 +213,13 @@ def test_a_json_sample_is_json_and_a_policy_loads(page, sample, tmp_path):
         assert load_policy(tmp_path / "policy.json") != load_policy(None)
 
 
-async def test_the_sample_extensions_work(tmp_path, cap):
+async def test_the_sample_extensions_work(tmp_path, system):
     (file := tmp_path / "my_tools.py").write_text("\n\n".join(blocks("docs/extensions.md", "python")))
-    async with agent_for(tmp_path, cap.v4, extensions=[str(file)]) as agent:
+    async with agent_for(tmp_path, system.sales_url, extensions=[str(file)]) as agent:
         assert len(await agent.rows("Orders")) == 5
-        rows = await agent.rows("Orders", filter="customer_ID eq 1", top=200)
-        expected = sum(row["status"] == "open" for row in rows)
-        assert await agent.call("open_orders", customer=1) == {"open": expected}
+        rows = await agent.rows("Orders", filter="CustomerID eq '0000001008'", top=200)
+        assert len(rows) > 5
+        assert await agent.call("count_orders", customer="0000001008") == {"orders": len(rows)}
 
 
 def anchors_of(page):
