@@ -143,7 +143,7 @@ _new_program = _plain(
     objectName=lambda n: f"ZNEW_{n}",
     objectType="PROG",
     description="New",
-    source=lambda n: f"REPORT znew_{n}.",
+    source=lambda n: f"REPORT znew_{n}.\nWRITE {n}.",
     **_SANDBOX,
 )
 _new_binding = _plain(

@@ -5,6 +5,7 @@ else. The requests sent by then are one wait, so the count does not depend on th
 """
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -74,6 +75,8 @@ async def counting_waits() -> AsyncIterator[Waits]:
 
     with (
         patch.object(HttpTransport, "send", held_send),
+        # A write reads its row again if this much time has passed, which a busy machine would decide.
+        patch("spile.odata.write.execution._FRESH_SECONDS", math.inf),
         patch.object(loop, "run_in_executor", lambda *job: waits.track(in_thread(*job))),
     ):
         yield waits

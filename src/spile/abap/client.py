@@ -119,10 +119,7 @@ class AdtClient:
     timeout: float  # of one request, in seconds
     _session: Session
 
-    async def get(
-        self, path: str, query: AdtQuery | None = None, *, accept: str = "*/*", if_none_match: str = ""
-    ) -> HttpResponse:
-        headers = {"Accept": accept} | ({"If-None-Match": if_none_match} if if_none_match else {})
+    async def get(self, path: str, query: AdtQuery | None = None, *, accept: str = "*/*") -> HttpResponse:
         target = _request_target(path, query)
 
         async def send(sent: dict[str, str]) -> HttpResponse:
@@ -135,7 +132,7 @@ class AdtClient:
                 return await self._session.read(target, headers=sent | {"Accept": named})
             return response
 
-        return await _negotiate(send, headers)
+        return await _negotiate(send, {"Accept": accept})
 
     def sending_once(self) -> "AdtClient":
         """Return a client for requests that start work in SAP, which a repeat would start again."""
@@ -239,11 +236,17 @@ class AdtClient:
         """Return the cached paths of the system's ADT collections, reading them on first use."""
         return self.cache.collections or await none_if_absent(self.discover()) or frozenset()
 
+    async def components(self) -> bytes:
+        """Read the feed of the system's software components, and cache the release that it names."""
+        document = (await self.get(f"{ADT}/system/components")).body
+        self.cache.release = parse_release(document)
+        return document
+
     async def release(self) -> int:
         """Return the release of SAP_BASIS, such as 758. Zero if SAP does not tell."""
         if not self.cache.release:
             with suppress(SpileError):
-                self.cache.release = parse_release((await self.get(f"{ADT}/system/components")).body)
+                await self.components()
         return self.cache.release
 
     async def user(self) -> str:

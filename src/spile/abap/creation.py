@@ -44,7 +44,7 @@ def _collection(new: NewObject) -> str:
 async def is_cloud_system(adt: AdtClient) -> bool:
     """Whether the system is BTP ABAP or S/4HANA Cloud, which alone have the component SAP_CLOUD."""
     with suppress(SpileError):
-        feed = parse_root((await adt.get(f"{ADT}/system/components")).body, "feed")
+        feed = parse_root(await adt.components(), "feed")
         return any(text_at(each, "id") == "SAP_CLOUD" for each in feed.iter("{*}entry"))
     return False
 

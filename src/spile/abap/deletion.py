@@ -8,20 +8,26 @@ from spile.abap.objects import BINDING, GROUP_INCLUDE, OBJECT_TYPES, PACKAGE, Ob
 from spile.abap.packages import group_parts
 from spile.abap.publishing import parse_binding
 from spile.abap.repository import parse_metadata
-from spile.abap.source import INACTIVE, read_revision, read_revisions
+from spile.abap.source import INACTIVE, SourceRevision, read_revision, read_revisions
 from spile.abap.text import fingerprint
 from spile.connect.messages import outcome_unknown
 from spile.errors import SpileError
-from spile.util.concurrency import map_concurrently
+from spile.util.concurrency import both, map_concurrently
 
 
 async def read_for_keeping(adt: AdtClient, target: ObjectReference) -> tuple[NewObject, str]:
     """Return the object as it could be created again, and a fingerprint of its active version."""
     kind = OBJECT_TYPES[target.type]
-    document = (await adt.get(target.uri, {"version": INACTIVE} if kind.form else None)).body
+
+    async def read_sources() -> list[SourceRevision]:
+        return await read_revisions(adt, target) if kind.is_editable else []
+
+    texts = map_concurrently(lambda part: read_revision(adt, target, part), kind.text_parts)
+    response, (sources, text_parts) = await both(
+        adt.get(target.uri, {"version": INACTIVE} if kind.form else None), both(read_sources(), texts)
+    )
+    document, revisions = response.body, sources + text_parts
     metadata = parse_metadata(document)
-    revisions = await read_revisions(adt, target) if kind.is_editable else []
-    revisions += await map_concurrently(lambda part: read_revision(adt, target, part), kind.text_parts)
     kept = NewObject(
         target.name,
         target.type,

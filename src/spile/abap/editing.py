@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
@@ -81,14 +81,21 @@ def stale_source_error(label: str) -> SpileError:
     )
 
 
-async def save_source(adt: AdtClient, edit: SourceEdit) -> SavedSource:
-    """Lock the object, save the edit as its inactive version if the source is unchanged, and unlock it."""
+async def save_source(
+    adt: AdtClient, edit: SourceEdit, on_saved: Callable[[], object] = lambda: None
+) -> SavedSource:
+    """Lock the object, save the edit as its inactive version if the source is unchanged, and unlock it.
+
+    `on_saved` is called before the unlock, for work that need not wait for it.
+    """
     notes: list[str] = []
     # A text pool has a lock of its own.
     held = replace(edit.target, uri=text_pool_uri(edit.target)) if edit.include in TEXT_PARTS else edit.target
     try:
         async with adt.stateful() as stateful, locked(stateful, held, notes) as lock:
-            return SavedSource(*await _write(stateful, edit, lock, notes), notes)
+            saved = SavedSource(*await _write(stateful, edit, lock, notes), notes)
+            on_saved()
+            return saved
     except SpileError as error:
         error.message = " ".join([error.message, *notes])
         if error.code == "outcome_unknown":

@@ -1,6 +1,10 @@
 """Reading source code, active and not yet active."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 from spile.abap.client import AdtClient, none_if_absent
 from spile.abap.forms.text_elements import TEXT_PARTS, canonical_texts, text_media_type
@@ -9,10 +13,12 @@ from spile.abap.repository import parse_metadata, read_metadata
 from spile.abap.text import fingerprint
 from spile.connect.messages import HttpResponse
 from spile.errors import SpileError
-from spile.util.concurrency import map_concurrently
+from spile.util.concurrency import both, cancel_all, map_concurrently
 
 ACTIVE, INACTIVE = "active", "inactive"
 TEST_CLASSES = "testclasses"
+_USUAL_INCLUDES = (MAIN, "definitions", "implementations", "macros", TEST_CLASSES)
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +51,9 @@ def label_of(target: ObjectReference, include: str) -> str:
     return target.name if include == MAIN else f"{target.name} {include}"
 
 
-async def _get(
-    adt: AdtClient, target: ObjectReference, include: str, version: str, etag: str = ""
-) -> HttpResponse:
+async def _get(adt: AdtClient, target: ObjectReference, include: str, version: str) -> HttpResponse:
     accept = text_media_type(include) if include in TEXT_PARTS else "*/*" if target.form else "text/plain"
-    return await adt.get(source_uri(target, include), {"version": version}, accept=accept, if_none_match=etag)
+    return await adt.get(source_uri(target, include), {"version": version}, accept=accept)
 
 
 def canonical_source(type_: str, include: str, text: str, before: str) -> str:
@@ -94,13 +98,13 @@ async def read_revision(adt: AdtClient, target: ObjectReference, include: str) -
         raise SpileError("unsupported", f"Spile cannot read a {target.type}, such as {target.name}.")
     if include == MAIN and not target.has_source:
         return await _read_settings(adt, target)
-    latest = await _get_latest(adt, target, include)
+
+    async def get_active() -> HttpResponse | None:  # what was never activated has no active version
+        return await none_if_absent(_get(adt, target, include, ACTIVE))
+
+    latest, active = await both(_get_latest(adt, target, include), get_active())
     if latest is None:
         return SourceRevision(include, "", "")
-    # What was never activated has no active version.
-    active = await none_if_absent(_get(adt, target, include, ACTIVE, latest.headers.get("ETag", "")))
-    if active and active.status == 304:
-        active = latest
     return SourceRevision(include, decode_source(active) if active else "", decode_source(latest))
 
 
@@ -116,17 +120,26 @@ async def _read_settings(adt: AdtClient, target: ObjectReference) -> SourceRevis
     return SourceRevision(MAIN, text(active.body) if was_activated else "", text(latest.body))
 
 
-async def includes_of(adt: AdtClient, target: ObjectReference) -> list[str]:
+async def for_each_include(
+    adt: AdtClient, target: ObjectReference, read: Callable[[str], Awaitable[Result]]
+) -> dict[str, Result]:
+    """Return what `read` gives for each of an object's includes, the main one first."""
     if target.type != CLASS:
-        return [MAIN]
-    # The test include comes later than its class, so it is asked for even if this version lists none.
-    return [MAIN, *sorted({TEST_CLASSES, *(await read_metadata(adt, target)).includes} - {MAIN, ""})]
+        return {MAIN: await read(MAIN)}
+    # Nearly every class has the same includes, so those are read while SAP lists them.
+    listing = asyncio.ensure_future(read_metadata(adt, target))
+    early = {each: asyncio.ensure_future(read(each)) for each in _USUAL_INCLUDES}
+    try:
+        # The test include comes later than its class, so it is asked for even if this version lists none.
+        includes = [MAIN, *sorted({TEST_CLASSES, *(await listing).includes} - {MAIN, ""})]
+        found = await map_concurrently(lambda each: early.get(each) or read(each), includes)
+    finally:
+        await cancel_all([listing, *early.values()])
+    return dict(zip(includes, found, strict=True))
 
 
 async def read_revisions(adt: AdtClient, target: ObjectReference) -> list[SourceRevision]:
-    return await map_concurrently(
-        lambda include: read_revision(adt, target, include), await includes_of(adt, target)
-    )
+    return [*(await for_each_include(adt, target, partial(read_revision, adt, target))).values()]
 
 
 def revisions_fingerprint(revisions: list[SourceRevision]) -> str:

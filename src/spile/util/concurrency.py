@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Hashable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
@@ -15,6 +15,7 @@ from spile.errors import SpileError
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Other = TypeVar("Other")
 
 _RENEW_EARLY_SECONDS = 60
 _current_call: ContextVar[Hashable | None] = ContextVar("current_call", default=None)
@@ -137,6 +138,27 @@ async def cancel_all(tasks: Collection[asyncio.Task[Any]]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def gather_settled(jobs: Sequence[Callable[[], Awaitable[Result]]]) -> list[Result]:
+    """Run the jobs side by side. Once all have ended, raise the failure of the first that failed."""
+    if len(jobs) == 1:
+        return [await jobs[0]()]
+    results: list[Result] = []
+    for outcome in await asyncio.gather(*(job() for job in jobs), return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results
+
+
+async def both(first: Awaitable[Result], second: Awaitable[Other]) -> tuple[Result, Other]:
+    """Await two things side by side. It raises the failure that awaiting them in turn would."""
+    later = asyncio.ensure_future(second)
+    try:
+        return await first, await later
+    finally:
+        await cancel_all([later])
 
 
 async def map_concurrently(work: Callable[[Item], Awaitable[Result]], items: Iterable[Item]) -> list[Result]:

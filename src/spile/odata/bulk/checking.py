@@ -29,7 +29,6 @@ from spile.odata.read.scan import Progress
 from spile.odata.urls import Key, key_fields, parse_key
 from spile.odata.write.changes import ChangeRequest
 from spile.odata.write.context import WriteContext
-from spile.odata.write.execution import gather_settled
 from spile.odata.write.planner import count_changed_rows
 from spile.odata.write.row_locks import lock_names
 from spile.odata.write.rows import (
@@ -42,6 +41,7 @@ from spile.odata.write.rows import (
 )
 from spile.odata.write.validation import RequestValidator, check_set_allows
 from spile.store.records import fingerprint
+from spile.util.concurrency import gather_settled
 
 MAX_ROWS = 50_000
 _DONE_BEFORE = ("changed", "incomplete")

@@ -13,10 +13,10 @@ from spile.odata.bulk.records import BulkOp, ChangeList, JobLog, ListedRow
 from spile.odata.bulk.summary import ListSummary
 from spile.odata.write.changes import RowChange
 from spile.odata.write.context import WriteContext
-from spile.odata.write.execution import gather_settled
 from spile.odata.write.planner import count_changed_rows
 from spile.odata.write.reporting import merge_touches, requested_touches
 from spile.store.records import decode_record
+from spile.util.concurrency import gather_settled
 
 _REVERSE: dict[BulkOp, BulkOp] = {"create": "delete", "delete": "create"}
 

@@ -19,9 +19,10 @@ from spile.odata.bulk.batching import RequestBatcher
 from spile.odata.bulk.records import JobLog, ListedRow, RowState
 from spile.odata.bulk.recovery import discard_own_draft, examine, key_rank, lacks_key, newest_rows
 from spile.odata.write.context import WriteContext
-from spile.odata.write.execution import StepExecutor, gather_settled
+from spile.odata.write.execution import StepExecutor
 from spile.odata.write.idempotency import changed_rows
 from spile.odata.write.row_step import RowStep
+from spile.util.concurrency import gather_settled
 
 if TYPE_CHECKING:
     from spile.store.locks import Lease

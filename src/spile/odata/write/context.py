@@ -70,6 +70,7 @@ class WriteContext:
     may_read: Callable[[SetTouch], bool]
     max_attachment_bytes: int
     started_at: float = field(default_factory=time.time)  # before its first read
+    read_at: float = 0.0  # by the monotonic clock, when it last got a row
     is_undo: bool = False  # then the values to write are old ones, which the caller may not know
     # An undo runs backwards. For each of its changes, the number that the caller gave the one it reverses.
     undone_numbers: Mapping[int, int] = field(default_factory=dict)
@@ -209,6 +210,7 @@ class WriteContext:
         """Read the row at an address, with the navigations in `paths` expanded."""
         target = self.read_request(scope, address, paths, locale).target
         response = await fetch(self.session, self.model, target, [])
+        self.read_at = time.monotonic()
         row = self.parse_row(scope, ODataResponse(response.status, response.headers, response.body), paths)
         if row is None:
             raise SpileError("not_found", "The service has no such row.")

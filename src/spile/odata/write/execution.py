@@ -1,13 +1,12 @@
 """Execution of a write's steps, once the gate has allowed its plan."""
 
-import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from spile.core.plan import Change, SetTouch
 from spile.errors import SpileError
@@ -15,6 +14,7 @@ from spile.odata.responses.errors import BackendError
 from spile.odata.write.batch import ROW_BY_ROW, ChangesetError, ODataRequest, not_atomic_error
 from spile.odata.write.context import WriteContext
 from spile.odata.write.update_methods import send_requests
+from spile.util.concurrency import gather_settled
 
 if TYPE_CHECKING:
     from spile.store.locks import Lease
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _FRESH_SECONDS = 0.25
-Result = TypeVar("Result")
 
 
 class WriteStep(ABC):
@@ -98,7 +97,8 @@ class StepExecutor:
         self._steps = {step.numbers[0]: step for step in steps}
         self._step_by_request = {number: step for step in steps for number in step.numbers}
         self._requests, self._step_number_by_content_id = self._number_requests()
-        self._planned_at = time.monotonic()
+        # The store may have taken its time to load since the rows were read.
+        self._planned_at = context.read_at or time.monotonic()
         self._no_approval_wait = False
 
     def _number_requests(self) -> tuple[dict[int, ODataRequest], dict[int, int]]:
@@ -225,15 +225,3 @@ def _logging_failure() -> Iterator[None]:
         yield
     except Exception:
         log.exception("Spile failed after sending a write")
-
-
-async def gather_settled(jobs: Sequence[Callable[[], Awaitable[Result]]]) -> list[Result]:
-    """Run the jobs side by side. Once all have ended, raise the failure of the first that failed."""
-    if len(jobs) == 1:
-        return [await jobs[0]()]
-    results: list[Result] = []
-    for outcome in await asyncio.gather(*(job() for job in jobs), return_exceptions=True):
-        if isinstance(outcome, BaseException):
-            raise outcome
-        results.append(outcome)
-    return results

@@ -17,7 +17,7 @@ from spile.odata.write.changes import ActionCall, RowChange
 from spile.odata.write.concurrency import check_unchanged_since_write
 from spile.odata.write.context import WriteContext
 from spile.odata.write.edits import RowEdit
-from spile.odata.write.execution import WriteStep, gather_settled
+from spile.odata.write.execution import WriteStep
 from spile.odata.write.idempotency_key import IdempotencyKey, canonical_text
 from spile.odata.write.reporting import locate_row
 from spile.odata.write.row_step import RowStep
@@ -32,6 +32,7 @@ from spile.odata.write.rows import (
 )
 from spile.store.records import fingerprint
 from spile.util import jsonio
+from spile.util.concurrency import gather_settled
 
 Json = dict[str, Any]
 Changes = Sequence[RowChange | ActionCall]

@@ -26,7 +26,7 @@ from spile.odata.write.concurrency import (
 from spile.odata.write.context import WriteContext, fingerprint, resolve_scope
 from spile.odata.write.drafts import has_drafts, rebase_on_draft_root, sets_outside_draft
 from spile.odata.write.edits import EditBuilder, RowEdit, deletion_of, unread_part_sets
-from spile.odata.write.execution import StepExecutor, WriteStep, gather_settled
+from spile.odata.write.execution import StepExecutor, WriteStep
 from spile.odata.write.field_checks import ValidationErrors
 from spile.odata.write.idempotency import ODataRepeatCheck, changed_rows
 from spile.odata.write.lines import count_changed_lines
@@ -38,6 +38,7 @@ from spile.odata.write.serializer import needs_upsert
 from spile.odata.write.undo import UndoRecord, encode_undo, read_untranslated
 from spile.odata.write.validation import RequestValidator
 from spile.util import jsonio
+from spile.util.concurrency import gather_settled
 
 _EXPAND_FAILURE_CODES = ("not_found", "too_large")
 

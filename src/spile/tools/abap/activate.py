@@ -36,7 +36,7 @@ from spile.tools.abap.context import AbapContext, ResolvedObject, without_empty
 from spile.tools.abap.syntax import open_main_programs
 from spile.tools.arguments import Argument, Arguments
 from spile.tools.definition import Tool, ToolCall
-from spile.util.concurrency import map_concurrently
+from spile.util.concurrency import both, map_concurrently
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,22 +89,25 @@ async def _read_candidates(
     context: AbapContext, named: list[ResolvedObject], notes: list[str]
 ) -> list[_ActivationCandidate]:
     """Read the named objects, and add their inactive includes and modules, which are drafts of theirs."""
-    listed = await _inactive_entries(context)
+    listed, revisions = await both(
+        _inactive_entries(context), _read_all(context, [each.target for each in named])
+    )
 
-    async def read(found: ResolvedObject) -> _ActivationCandidate:
-        revisions = await read_revisions(context.adt, found.target)
+    async def read_text_pool(target: ObjectReference) -> TextPoolDraft | None:
         try:
-            pool = await read_text_pool_draft(context.adt, found.target, listed)
+            return await read_text_pool_draft(context.adt, target, listed)
         except SpileError as error:
             if error.details.get("status") not in (400, 403, 406, 500):
                 raise
-            pool = None
-            notes.append(f"The text elements of {found.target.name} may still be inactive. {error.message}")
-        return _ActivationCandidate(
-            found, revisions, pool, await open_main_programs(context, found.target, notes)
-        )
+            notes.append(f"The text elements of {target.name} may still be inactive. {error.message}")
+            return None
 
-    candidates = await map_concurrently(read, named)
+    async def complete(read: tuple[ResolvedObject, list[SourceRevision]]) -> _ActivationCandidate:
+        target = read[0].target
+        pool, programs = await both(read_text_pool(target), open_main_programs(context, target, notes))
+        return _ActivationCandidate(*read, pool, programs)
+
+    candidates = await map_concurrently(complete, zip(named, revisions, strict=True))
     parts = [
         each
         for each in map(object_of_entry, listed)
@@ -126,7 +129,8 @@ async def _read_candidates(
             notes.append(
                 f"The include {part.name} stays inactive, since the policy does not open it for writing."
             )
-    return candidates + await map_concurrently(read, added)
+    revisions = await _read_all(context, [each.target for each in added])
+    return candidates + await map_concurrently(complete, zip(added, revisions, strict=True))
 
 
 async def _inactive_entries(context: AbapContext) -> list[ObjectReference]:
@@ -157,7 +161,7 @@ def _changes(system: str, candidates: list[_ActivationCandidate]) -> list[Change
 async def _run(context: AbapContext, candidates: list[_ActivationCandidate], notes: list[str]) -> Answer:
     targets = [each.target for each in candidates]
     async with context.write_lock() as lease:
-        if changed := _changed_names(candidates, await _read_again(context, targets)):
+        if changed := _changed_names(candidates, await _read_all(context, targets)):
             raise SpileError("conflict", f"{changed} has changed since it was shown. Nothing was activated.")
         await _require_valid_in_each_program(context, candidates, notes)
         lease.require_held()
@@ -220,9 +224,10 @@ async def _read_inactive(
     context: AbapContext, candidates: list[_ActivationCandidate]
 ) -> tuple[list[str], list[list[SourceRevision]]]:
     """Return the names of what is inactive, and the present source of all candidates."""
-    entries = await _inactive_entries(context)
+    entries, now = await both(
+        _inactive_entries(context), _read_all(context, [each.target for each in candidates])
+    )
     listed = {object_of_entry(each).uri for each in entries if not text_pool_owner(each)}
-    now = await _read_again(context, [each.target for each in candidates])
     inactive = []
     for candidate, revisions in zip(candidates, now, strict=True):
         target = candidate.target
@@ -238,7 +243,7 @@ async def _read_inactive(
     return inactive, now
 
 
-async def _read_again(context: AbapContext, targets: list[ObjectReference]) -> list[list[SourceRevision]]:
+async def _read_all(context: AbapContext, targets: list[ObjectReference]) -> list[list[SourceRevision]]:
     return await map_concurrently(lambda target: read_revisions(context.adt, target), targets)
 
 

@@ -23,7 +23,7 @@ from spile.tools.abap.syntax import check_object
 from spile.tools.answers.size_limit import count_that_fit
 from spile.tools.arguments import SKIP, Argument, Arguments
 from spile.tools.definition import Tool, ToolCall
-from spile.util.concurrency import map_concurrently
+from spile.util.concurrency import both, map_concurrently
 
 _MAX_SOURCE_CHARACTERS = 10_000_000
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
@@ -168,8 +168,10 @@ async def _run_atc(call: ToolCall, arguments: Arguments) -> Plan:
             [each.target for each in scope.objects],
             arguments.get("variant", "").strip().upper(),
         )
-        result = await run_atc(context.adt, targets, variant, call.client.progress)
-        gaps = result.incomplete_reasons + _outdated_notes(await _read_scope(context, scope))
+        result, objects = await both(
+            run_atc(context.adt, targets, variant, call.client.progress), _read_scope(context, scope)
+        )
+        gaps = result.incomplete_reasons + _outdated_notes(objects)
         outcome = "findings" if result.findings else "clean"
         head = {
             "status": "incomplete" if gaps or scope.is_partial else outcome,

@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from spile.abap.forms.text_elements import TEXT_PARTS
@@ -17,7 +18,7 @@ from spile.tools.abap.package_tree import OpenPackageTree
 from spile.tools.answers.size_limit import page_of
 from spile.tools.arguments import Argument, Arguments
 from spile.tools.definition import ToolCall
-from spile.util.concurrency import map_concurrently
+from spile.util.concurrency import gather_settled, map_concurrently
 
 if TYPE_CHECKING:
     from spile.store.locks import Lease
@@ -78,17 +79,22 @@ class AbapContext:
         """Resolve, for writing, a list of names. Each may have its own type, as in `ZI_X:BDEF`."""
         if not 0 < len(names) <= MAX_OBJECTS:
             raise SpileError("invalid_argument", f"Name 1 to {MAX_OBJECTS} objects.", target="objectName")
-        objects: dict[str, ResolvedObject] = {}
-        for entry in names:
-            typed = _TYPED_NAME.fullmatch(entry)
-            found = await self.resolve(*(typed.groups() if typed else (entry, type_)), writes=True)
-            objects[found.target.uri] = found
-        return list(objects.values())
+        split = (
+            typed.groups() if (typed := _TYPED_NAME.fullmatch(each)) else (each, type_) for each in names
+        )
+        wanted = [(object_name(name), object_type(kind)) for name, kind in split]
+        found = await gather_settled([partial(find_by_name, self.adt, *each) for each in wanted])
+        objects = [await self._choose(*each, hits, True) for each, hits in zip(wanted, found, strict=True)]
+        return list({each.target.uri: each for each in objects}.values())
 
     async def resolve(self, raw_name: str, raw_type: str, *, writes: bool = False) -> ResolvedObject:
         """Return the one object of this name, if the policy allows it. The type only narrows the search."""
         name, type_ = object_name(raw_name), object_type(raw_type)
-        hits = await find_by_name(self.adt, name, type_)
+        return await self._choose(name, type_, await find_by_name(self.adt, name, type_), writes)
+
+    async def _choose(
+        self, name: str, type_: str, hits: list[ObjectReference], writes: bool
+    ) -> ResolvedObject:
         if not hits:
             message = f"{self.system.name} has no {type_ or 'object'} called {name}."
             raise SpileError("object_unresolved", message, target="objectName")

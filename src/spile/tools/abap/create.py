@@ -50,7 +50,7 @@ from spile.tools.abap.new_objects import (
 from spile.tools.abap.write import check_syntax_after_write
 from spile.tools.arguments import PREVIEW, Argument, Arguments
 from spile.tools.definition import Tool, ToolCall
-from spile.util.concurrency import map_concurrently
+from spile.util.concurrency import both, map_concurrently
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,9 +86,14 @@ async def plan_creation(
     context: AbapContext, given: Sequence[NewObject], transport: str, *, is_undo: bool = False
 ) -> Plan:
     """Return the plan that creates these objects, for a call or for the undo of their deletion."""
-    objects, places, touches = await _authorize(context, in_dependency_order(given))
-    await _require_absent(context, objects)
-    steps = await _plan_steps(context, objects, places, transport, is_undo)
+    ordered = in_dependency_order(given)
+    (objects, places, touches), cloud_system = await both(
+        _authorize(context, ordered), is_cloud_system(context.adt)
+    )
+    _, steps = await both(
+        _require_absent(context, objects),
+        _plan_steps(context, objects, places, transport, is_undo, cloud_system),
+    )
     system = context.system.name
     undo = CreationUndo(
         system,
@@ -164,10 +169,15 @@ async def _plan_steps(
     places: dict[str, _PackagePlace],
     transport: str,
     is_undo: bool,
+    cloud_system: bool,
 ) -> list[_CreationStep]:
-    adt, cloud_system = context.adt, await is_cloud_system(context.adt)
+    adt = context.adt
     user = await adt.user() if any(each.type == PACKAGE for each in objects) else ""
     new_groups = {each.name for each in objects if each.type == GROUP}
+
+    async def validate(new: NewObject, site: CreationSite) -> None:
+        if new.group not in new_groups:  # SAP can judge an object only in a group and a package that exist
+            await validate_new(adt, msgspec.structs.replace(new, package=places[new.package].existing), site)
 
     async def step_for(new: NewObject) -> _CreationStep:
         place = places[new.package]
@@ -175,13 +185,9 @@ async def _plan_steps(
         language = adt.settings.language or place.settings.language or "EN"
         site = CreationSite(place.settings, language, cloud, user, uri_of(new.group, GROUP))
         require_possible(new, site, cloud_system)
-        # SAP can judge an object only in a package that exists.
-        judged = msgspec.structs.replace(new, package=place.existing)
-        if new.group not in new_groups:
-            await validate_new(adt, judged, site)
         uri = uri_of(new.group, GROUP) if new.group in new_groups else reference_to(new).uri
         target = ObjectReference(new.name, new.type, uri, place.existing)
-        recording = await read_recording(adt, target, uri, is_new=True)
+        _, recording = await both(validate(new, site), read_recording(adt, target, uri, is_new=True))
         return _CreationStep(new, site, transport_of(recording, new.name, transport, is_undo))
 
     return await map_concurrently(step_for, objects)
@@ -220,8 +226,8 @@ class _CreationRun:
                     await self._create(step)
                 except SpileError as error:
                     raise await self._failure(error, index) from None
-            undo = await self._undo()
-        return Answer(without_empty(await self._summary()), undo=undo.record())
+            undo, summary = await both(self._undo(), self._summary())
+        return Answer(without_empty(summary), undo=undo.record())
 
     async def _create(self, step: _CreationStep) -> None:
         adt, new, target = self.context.adt, step.new, reference_to(step.new)

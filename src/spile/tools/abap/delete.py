@@ -26,7 +26,7 @@ from spile.tools.abap.create import plan_creation
 from spile.tools.abap.new_objects import in_dependency_order
 from spile.tools.arguments import PREVIEW, Argument, Arguments
 from spile.tools.definition import Tool, ToolCall
-from spile.util.concurrency import map_concurrently
+from spile.util.concurrency import both, map_concurrently
 
 _MAX_NAMED_USERS = 50
 
@@ -104,21 +104,29 @@ async def _plan_steps(
     def is_outside(other: ObjectReference) -> bool:
         return other.key not in keys and (other.group, GROUP) not in keys
 
-    async def step_for(found: ResolvedObject) -> _DeletionStep:
-        target = found.target
-        await _require_deletable(context, target, keys)
+    async def read_restorable(target: ObjectReference) -> tuple[NewObject, str]:
         kept, active = await read_for_keeping(adt, target)
         if not kept.package:
             raise SpileError(
                 "unsupported", f"{target.name} is a top package, which Spile could not bring back."
             )
+        return kept, active
+
+    async def step_for(found: ResolvedObject) -> _DeletionStep:
+        target = found.target
+        await _require_deletable(context, target, keys)
         parts = await _resolve_parts(context, target) if target.type == GROUP else []
-        read_parts = await map_concurrently(lambda each: read_for_keeping(adt, each), parts)
         used = [] if target.type == PACKAGE else [target, *parts]
-        lists = await map_concurrently(lambda each: none_if_absent(find_usages(adt, each)), used)
+        ((kept, active), *read_parts), (lists, recording) = await both(
+            map_concurrently(read_restorable, [target, *parts]),
+            both(
+                map_concurrently(lambda each: none_if_absent(find_usages(adt, each)), used),
+                read_recording(adt, target, target.uri),
+            ),
+        )
         users = {each.used_by.key: each.used_by for listed in lists for each in listed or ()}
         outside = None if None in lists else [users[key] for key in sorted(users) if is_outside(users[key])]
-        request = transport_of(await read_recording(adt, target, target.uri), target.name, transport, is_undo)
+        request = transport_of(recording, target.name, transport, is_undo)
         actives = {kept.key: active} | {each.key: digest for each, digest in read_parts}
         return _DeletionStep(found, kept, actives, [each for each, _ in read_parts], outside, request)
 

@@ -18,7 +18,7 @@ from spile.settings.systems import System
 from spile.tools.abap.context import AbapContext, ResolvedObject, without_empty
 from spile.tools.arguments import Argument, Arguments
 from spile.tools.definition import Tool, ToolCall
-from spile.util.concurrency import map_concurrently
+from spile.util.concurrency import both, map_concurrently
 
 
 async def _plan(call: ToolCall, arguments: Arguments) -> Plan:
@@ -35,8 +35,10 @@ async def _plan(call: ToolCall, arguments: Arguments) -> Plan:
 
     async def run() -> Answer:
         async with context.write_lock() as lease:
-            now = await read_binding(context.adt, target)
-            if (now.services, await _read_definitions(context, definitions)) != (binding.services, exposed):
+            now, sources = await both(
+                read_binding(context.adt, target), _read_definitions(context, definitions)
+            )
+            if (now.services, sources) != (binding.services, exposed):
                 raise SpileError(
                     "conflict", f"{target.name} has changed since it was shown. Nothing was done."
                 )

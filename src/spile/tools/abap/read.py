@@ -1,19 +1,17 @@
 """The `sap_read_source` tool, which reads a whole source, one include, one method or some lines."""
 
 import re
-from collections.abc import AsyncIterator
 from functools import partial
 
-from spile.abap.objects import MAIN, ObjectReference
+from spile.abap.objects import CLASS, MAIN, ObjectReference
 from spile.abap.read_versions import EXCERPT, WHOLE, record_other_version, record_read
 from spile.abap.source import (
     ACTIVE,
     INACTIVE,
     SourceRevision,
-    includes_of,
     label_of,
-    read_latest,
     read_revision,
+    read_revisions,
 )
 from spile.abap.text import (
     MethodSpan,
@@ -36,27 +34,21 @@ ETAG_LENGTH = 10
 _RANGE = re.compile(r"\s*([0-9]{1,9})\s*(?:(-|–|\.\.|:|,)\s*([0-9]{1,9})?\s*)?")
 
 
-async def include_for(context: AbapContext, target: ObjectReference, arguments: Arguments) -> str:
-    """Return the include that was named, else the one that holds the method, trying the main one first."""
-    if "include" in arguments or not arguments.get("method"):
-        return str(arguments.get("include", MAIN))
-    holding = []
-    async for include in _main_then_others(context, target):
-        source = await read_latest(context.adt, target, include) or ""
-        if matching_methods(methods_of(source), arguments["method"]):
-            if include == MAIN:
-                return MAIN
-            holding.append(include)
+async def revision_for(context: AbapContext, target: ObjectReference, arguments: Arguments) -> SourceRevision:
+    """Read the include that was named, else the one that holds the method, trying the main one first."""
+
+    def holds_method(revision: SourceRevision) -> bool:
+        return bool(matching_methods(methods_of(revision.latest), arguments["method"]))
+
+    first = await read_revision(context.adt, target, arguments.get("include", MAIN))
+    if "include" in arguments or not arguments.get("method") or target.type != CLASS or holds_method(first):
+        return first
+    holding = [*filter(holds_method, await read_revisions(context.adt, target))]
     if len(holding) > 1:
         message = f"Several includes have a method {arguments['method']}; name one."
-        raise SpileError("invalid_argument", message, target="include", valid_options=holding)
-    return holding[0] if holding else MAIN
-
-
-async def _main_then_others(context: AbapContext, target: ObjectReference) -> AsyncIterator[str]:
-    yield MAIN
-    for include in (await includes_of(context.adt, target))[1:]:
-        yield include
+        options = [each.include for each in holding]
+        raise SpileError("invalid_argument", message, target="include", valid_options=options)
+    return holding[0] if holding else first
 
 
 def _line_range(text: str) -> tuple[int, int | None]:
@@ -90,10 +82,11 @@ async def _read_source(call: ToolCall, arguments: Arguments) -> Plan:
 
     async def run() -> Answer:
         target, skip = found.target, arguments.get("skip", 0)
-        include = await include_for(context, target, arguments)
+        if version == LIST and not arguments.get("method"):
+            return Answer(await version_list(context, target, arguments.get("include", MAIN), skip))
+        revision = await revision_for(context, target, arguments)
         if version == LIST:
-            return Answer(await version_list(context, target, include, skip))
-        revision = await read_revision(context.adt, target, include)
+            return Answer(await version_list(context, target, revision.include, skip))
         if compared:
             return Answer(await difference(context, target, revision, compared, version, skip))
         return Answer(await _source_page(context, target, revision, arguments | {"version": version}, wanted))

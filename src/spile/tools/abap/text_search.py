@@ -1,6 +1,7 @@
 """The search in source text. SAP's index names the objects, and the lines come from their latest source."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from spile.abap.activation import inactive_objects
@@ -8,7 +9,7 @@ from spile.abap.client import none_if_absent
 from spile.abap.objects import GROUP, MAIN, ObjectReference, object_of_program
 from spile.abap.packages import group_parts
 from spile.abap.repository import complete_reference, search_text
-from spile.abap.source import includes_of, read_latest
+from spile.abap.source import for_each_include, read_latest
 from spile.abap.text import lines_of
 from spile.errors import SpileError, invalid_argument
 from spile.tools.abap.context import POLICY_FILTER_NOTE, AbapContext
@@ -120,8 +121,7 @@ async def _with_parts(context: AbapContext, hit: ObjectReference) -> list[Object
 
 async def _matching_lines(context: AbapContext, hit: ObjectReference, text: str) -> list[list[Any]]:
     target = await complete_reference(context.adt, hit)
-    includes = await includes_of(context.adt, target)
-    sources = await map_concurrently(lambda include: read_latest(context.adt, target, include), includes)
+    sources = await for_each_include(context.adt, target, partial(read_latest, context.adt, target))
     return [
         [
             target.name,
@@ -130,7 +130,7 @@ async def _matching_lines(context: AbapContext, hit: ObjectReference, text: str)
             number,
             shortened(line.strip(), _MAX_LINE_LENGTH),
         ]
-        for include, source in zip(includes, sources, strict=True)
+        for include, source in sources.items()
         for number, line in enumerate(lines_of(source or ""), 1)
         if text.casefold() in line.casefold()
     ]

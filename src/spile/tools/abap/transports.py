@@ -27,7 +27,7 @@ from spile.tools.answers.size_limit import count_that_fit
 from spile.tools.arguments import SKIP, Argument, Arguments
 from spile.tools.definition import Tool, ToolCall
 from spile.util import jsonio
-from spile.util.concurrency import map_concurrently
+from spile.util.concurrency import both, map_concurrently
 
 # SAP lists entries without their packages, so each one shown costs a look-up.
 _REQUESTS_PER_PAGE = 10
@@ -144,8 +144,7 @@ async def _release(call: ToolCall, arguments: Arguments) -> Plan:
         raise SpileError("conflict", f"{transport.number} is not open; its status is: {transport.status}.")
     held, touches = await _authorize_contents(context, transport)
     objects = [each.target for each in held if each.exists]
-    revisions = await _revisions(context, objects)
-    basis, obstacle = _basis(transport, revisions), await _obstacle(context, revisions)
+    basis, obstacle = await _read_state(context, transport, objects)
 
     async def run() -> Answer:
         async with context.write_lock() as lease:
@@ -215,25 +214,29 @@ async def _revisions(
     )
 
 
-def _basis(transport: TransportRequest, revisions: dict[ObjectReference, list[SourceRevision]]) -> str:
-    return fingerprint(repr(transport.all_entries) + "".join(map(revisions_fingerprint, revisions.values())))
+async def _read_state(
+    context: AbapContext, transport: TransportRequest, objects: list[ObjectReference]
+) -> tuple[str, str]:
+    """Return a fingerprint of the request with its sources, and what has to happen before its release."""
+    revisions, own = await both(_revisions(context, objects), none_if_absent(inactive_objects(context.adt)))
+    sources = "".join(map(revisions_fingerprint, revisions.values()))
+    return fingerprint(repr(transport.all_entries) + sources), _obstacle(revisions, own or ())
 
 
 async def _require_ready(
     context: AbapContext, transport: TransportRequest, objects: list[ObjectReference], basis: str
 ) -> None:
-    revisions = await _revisions(context, objects)
-    if _basis(transport, revisions) != basis:
+    present, obstacle = await _read_state(context, transport, objects)
+    if present != basis:
         raise SpileError(
             "conflict", f"An object in {transport.number} has just changed. Nothing was released."
         )
-    if obstacle := await _obstacle(context, revisions):
+    if obstacle:
         raise SpileError("conflict", f"Nothing was released. {obstacle}")
 
 
-async def _obstacle(context: AbapContext, revisions: dict[ObjectReference, list[SourceRevision]]) -> str:
+def _obstacle(revisions: dict[ObjectReference, list[SourceRevision]], own: Iterable[ObjectReference]) -> str:
     """Return which objects to activate first, if any. Inactive objects would make the release hang."""
-    own = await none_if_absent(inactive_objects(context.adt)) or ()
     listed = {name for each in own for name in (each.key, (each.group, GROUP))}
     inactive = dict.fromkeys(
         target.name

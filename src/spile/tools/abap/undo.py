@@ -21,7 +21,7 @@ from spile.tools.abap.context import AbapContext
 from spile.tools.abap.delete import plan_creation_undo, plan_deletion_undo
 from spile.tools.abap.write import SourceUndo, plan_edit
 from spile.tools.workspace import Workspace
-from spile.util.concurrency import map_concurrently
+from spile.util.concurrency import both, map_concurrently
 
 AbapUndo = SourceUndo | CreationUndo | DeletionUndo
 
@@ -48,12 +48,14 @@ async def plan_source_undo(context: AbapContext, undo: SourceUndo) -> Plan:
     """Plan the write of the earlier text, unless the source has changed since."""
     found = await context.resolve(undo.name, undo.type, writes=True)
     target = found.target
-    revision = await read_revision(context.adt, target, undo.include)
+    uri = source_uri(target, undo.include)
+    revision, recording = await both(
+        read_revision(context.adt, target, undo.include), read_recording(context.adt, target, uri)
+    )
     current = revision.latest
     if fingerprint(current) not in (undo.expect, fingerprint(undo.restore)):
         label = label_of(target, undo.include)
         raise SpileError("conflict", f"{label} has changed since that write, so undoing it would lose work.")
-    recording = await read_recording(context.adt, target, source_uri(target, undo.include))
     if recording.choices is not None and not recording.request and undo.transport not in recording.choices:
         message = (
             f"{undo.transport} no longer holds {target.name}. Write the earlier source with a new request."

@@ -10,7 +10,7 @@ import msgspec
 from spile.abap.client import none_if_absent
 from spile.abap.diff import count_changes, unified_diff
 from spile.abap.documents import has_error
-from spile.abap.editing import SourceEdit, require_writable, save_source, stale_source_error
+from spile.abap.editing import SavedSource, SourceEdit, require_writable, save_source, stale_source_error
 from spile.abap.forms.text_elements import TEXT_PARTS
 from spile.abap.objects import MAIN, OBJECT_TYPES, ObjectReference
 from spile.abap.parts import read_parts
@@ -19,10 +19,9 @@ from spile.abap.repository import read_metadata
 from spile.abap.source import (
     ACTIVE,
     INACTIVE,
+    SourceRevision,
     canonical_source,
     label_of,
-    read_latest,
-    read_revision,
     source_uri,
 )
 from spile.abap.text import (
@@ -38,11 +37,12 @@ from spile.errors import SpileError
 from spile.tools.abap.checks import leading_messages
 from spile.tools.abap.context import INCLUDE, OBJECT_ARGUMENTS, AbapContext, ResolvedObject, without_empty
 from spile.tools.abap.edits import TextEdit, apply_edit, parse_edits
-from spile.tools.abap.read import ETAG_LENGTH, include_for
+from spile.tools.abap.read import ETAG_LENGTH, revision_for
 from spile.tools.abap.syntax import check_object
 from spile.tools.answers.size_limit import page_of_lines
 from spile.tools.arguments import UNLISTED_SKIP, Argument, Arguments
 from spile.tools.definition import Tool, ToolCall
+from spile.util.concurrency import both, cancel_all
 
 if TYPE_CHECKING:
     from spile.store.read_versions import ReadVersion
@@ -72,31 +72,38 @@ async def _write_source(call: ToolCall, arguments: Arguments) -> Plan:
     target = found.target
     require_writable(target)
     method = next((each.method for each in edits if each.method), "")
-    include = await include_for(context, target, arguments | {"method": method})
-    before = await read_latest(context.adt, target, include) or ""
+    likely = source_uri(target, arguments.get("include", MAIN))
+    revision, recording = await both(
+        revision_for(context, target, arguments | {"method": method}),
+        read_recording(context.adt, target, likely),
+    )
+    include, before = revision.include, revision.latest
     versions = await call.workspace.store.open_read_versions()
     [version] = await versions.get([await context.read_version_key(target, include)])
     after = _edited_source(version, found, include, before, edits, arguments)
     only_passages = all(each.old_text is not None for each in edits)
     if not (version.was_read or only_passages or arguments.get("etag", "").strip()):
-        await _require_no_unread_changes(context, target, include)
-    recording = await read_recording(context.adt, target, source_uri(target, include))
+        await _require_no_unread_changes(context, target, revision)
+    if (uri := source_uri(target, include)) != likely:
+        recording = await read_recording(context.adt, target, uri)
     plan = await plan_edit(context, found, SourceEdit(target, include, before, after, recording, transport))
     return _as_preview(context, plan, arguments)
 
 
-async def _require_no_unread_changes(context: AbapContext, target: ObjectReference, include: str) -> None:
+async def _require_no_unread_changes(
+    context: AbapContext, target: ObjectReference, revision: SourceRevision
+) -> None:
     """Raise if another user has inactive changes that the caller has not read.
 
     An object has one inactive version for all users, and SAP keeps no history of it.
     """
-    if not (await read_revision(context.adt, target, include)).is_inactive:
+    if not revision.is_inactive:
         return
     metadata = await none_if_absent(read_metadata(context.adt, target, INACTIVE))
     if metadata and (others := metadata.inactive_changed_by - {(await context.adt.user()).upper()}):
         raise SpileError(
             "conflict",
-            f"{label_of(target, include)} has inactive changes by {', '.join(sorted(others))}. "
+            f"{label_of(target, revision.include)} has inactive changes by {', '.join(sorted(others))}. "
             "Nothing was written; read it first, and pass its etag.",
         )
 
@@ -152,8 +159,8 @@ async def plan_edit(context: AbapContext, found: ResolvedObject, edit: SourceEdi
         if not diff:
             return Answer({"object": label, "changed": False})
         version_key = await context.read_version_key(edit.target, edit.include)
-        async with context.write_lock():
-            saved = await save_source(context.adt, edit)
+        remarks: list[str] = []
+        saved, syntax = await _save_and_check(context, edit, remarks)
         digest = fingerprint(saved.text)
         versions = await context.call.workspace.store.open_read_versions()
         update = partial(record_write, fingerprint(edit.before), digest)
@@ -164,14 +171,9 @@ async def plan_edit(context: AbapContext, found: ResolvedObject, edit: SourceEdi
             notes.append(f"{edit.target.name} is local, so nothing was recorded in {edit.transport}.")
         if digest != fingerprint(edit.after):
             notes.append("SAP reformatted the text as it saved it.")
-        is_code = edit.target.has_source and edit.include not in TEXT_PARTS
         version = INACTIVE if OBJECT_TYPES[edit.target.type].has_drafts else ACTIVE
         answer = {"object": label, "saved": version, **count_changes(diff), "transport": saved.transport}
-        answer |= {
-            "etag": digest[:ETAG_LENGTH],
-            **(await check_syntax_after_write(context, edit.target, edit.after, notes) if is_code else {}),
-            "notes": notes,
-        }
+        answer |= {"etag": digest[:ETAG_LENGTH], **syntax, "notes": notes + remarks}
         return Answer(without_empty(answer), undo=_undo(context, system, edit, digest, saved.transport))
 
     return Plan(
@@ -183,6 +185,26 @@ async def plan_edit(context: AbapContext, found: ResolvedObject, edit: SourceEdi
         undo=_undo(context, system, edit, fingerprint(edit.after), transport) if diff else None,
         audit_details=found.audit_details | {"transport": transport},
     )
+
+
+async def _save_and_check(
+    context: AbapContext, edit: SourceEdit, notes: list[str]
+) -> tuple[SavedSource, dict[str, Any]]:
+    """Save the edit, and check the syntax of code while the lock and the session are given back."""
+    checks: list[asyncio.Task[dict[str, Any]]] = []
+
+    def start_check() -> None:
+        if edit.target.has_source and edit.include not in TEXT_PARTS:
+            checks.append(
+                asyncio.create_task(check_syntax_after_write(context, edit.target, edit.after, notes))
+            )
+
+    try:
+        async with context.write_lock():
+            saved = await save_source(context.adt, edit, start_check)
+        return saved, await checks[0] if checks else {}
+    finally:
+        await cancel_all(checks)
 
 
 def _undo(
