@@ -25,11 +25,18 @@ async def run_once(settings, work):
         await store.aclose()
 
 
-async def test_the_migrations_build_the_tables_even_when_processes_start_together(tmp_path, store):
+@pytest.mark.parametrize("by_migrations", [False, True])
+async def test_a_new_store_gets_its_tables_even_when_processes_start_together(tmp_path, store, by_migrations):
     def inspect(connection):
         context = MigrationContext.configure(connection, opts={"version_table": tables.VERSION_TABLE})
         return context.get_current_revision(), compare_metadata(context, tables.metadata)
 
+    def back_to_no_revision(connection):
+        tables.metadata.drop_all(connection)
+        connection.execute(sql.text(f"DELETE FROM {tables.VERSION_TABLE}"))
+
+    if by_migrations:
+        await run_once(settings_in(tmp_path, **store), back_to_no_revision)
     found = await asyncio.gather(*(run_once(settings_in(tmp_path, **store), inspect) for _ in range(3)))
     assert found == [(tables.REVISION, [])] * 3
 

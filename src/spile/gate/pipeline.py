@@ -52,6 +52,7 @@ class CallPipeline:
         self._engine = engine
         self._request = request
         self._completing = approval
+        self._asked_person = False  # between planning and running
         self._approval = approval  # that it runs under, unless that is a grant
         self._has_used_approval = False
         self._outer = outer_call()
@@ -135,7 +136,7 @@ class CallPipeline:
                 await self._limits.check_write(plan)
         approval, is_grant = await self._obtain_approval(plan)
         self._approval = None if is_grant else approval
-        if approval is None:
+        if not self._asked_person:
             plan.on_no_approval_wait()
         self.started = True
         return await self._execute(plan, approval, is_grant)
@@ -164,6 +165,7 @@ class CallPipeline:
             approval, is_new = await checker.create(request, plan, decision, self._background(plan))
         self._record.approval["approvalId"] = approval.id
         if approval.state == "pending":
+            self._asked_person = True
             shown = self._engine.changes_visible_to_caller(request, plan)
             may_read = partial(self._engine.may_read, request.caller)
             on_waiting = self._context.on_waiting if is_new else None

@@ -9,10 +9,14 @@ from filelock import FileLock
 
 from spile.errors import SetupError
 from spile.store.private_files import open_private
-from spile.store.tables import REVISION, VERSION_TABLE
+from spile.store.tables import REVISION, VERSION_TABLE, metadata
 
 # A database that has gone silent must turn into an error, not a hang.
 _POSTGRES_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
+# Alembic's own table, in the form that it gives it.
+_version = sql.Table(
+    VERSION_TABLE, sql.MetaData(), sql.Column("version_num", sql.String(32), primary_key=True)
+)
 
 
 def sqlite_engine(state_dir: Path) -> sql.Engine:
@@ -76,12 +80,18 @@ def acquire_lock(connection: sql.Connection, name: str) -> None:
         )
 
 
+def _create_tables(connection: sql.Connection) -> None:
+    metadata.create_all(connection)
+    _version.create(connection)
+    connection.execute(_version.insert(), {"version_num": REVISION})
+
+
 def migrate(connection: sql.Connection) -> None:
-    """Bring the tables up to `REVISION`. Alembic is imported only if they are behind."""
+    """Bring the tables up to `REVISION`. Alembic is slow to load, and is needed only if they are behind."""
     acquire_lock(connection, "migration")
-    found = None
-    if sql.inspect(connection).has_table(VERSION_TABLE):
-        found = connection.scalar(sql.select(sql.column("version_num")).select_from(sql.table(VERSION_TABLE)))
+    if not sql.inspect(connection).has_table(VERSION_TABLE):
+        _create_tables(connection)
+    found = connection.scalar(sql.select(_version.c.version_num))
     if found == REVISION:
         return
     from alembic import command, config, util

@@ -2,12 +2,15 @@
 
 import asyncio
 import threading
+import time
 from contextlib import asynccontextmanager
 
 import pytest
 
 from spile.demo.http import SimulatedResponse
 from spile.store.database import Database
+from tests.support.abap import approved
+from tests.support.gate import identity
 from tests.support.harness import refusal
 from tests.support.intercepting_proxy import intercepting_proxy
 from tests.support.scripted_service import reply
@@ -197,3 +200,30 @@ async def test_a_crash_in_a_step_before_the_activation_is_a_failure(behind, sale
     async with behind(crashing) as writer:
         error = await refusal(writer.update("Quotes", new_quote, {"title": "New"}))
     assert (error["code"], state(sales_direct, new_quote)) == ("backend_error", ("Old", False))
+
+
+@pytest.mark.backends("simulator")
+async def test_a_read_that_has_aged_while_the_store_loaded_is_checked_again(
+    ready, sales_direct, new_order, monkeypatch
+):
+    migrate, before = Database._migrate_and_purge, len(ready.proxy.requests)
+
+    def slowly(database):
+        while len(ready.proxy.requests) == before:
+            time.sleep(0.01)
+        time.sleep(0.3)
+        sales_direct.send("PATCH", f"Orders({new_order})", {"orderNo": "theirs"})
+        migrate(database)
+
+    monkeypatch.setattr(Database, "_migrate_and_purge", slowly)
+    assert (await refusal(ready.update("Orders", new_order, {"orderNo": "mine"})))["code"] == "conflict"
+
+
+@pytest.mark.backends("v4")
+async def test_completing_an_approval_reads_the_row_once(tmp_path, services_url, new_order):
+    policy = {"identity": identity("LEAD"), "rules": [{"operations": "update", "effect": "approve"}]}
+    async with writer_for(tmp_path, f"{services_url}/sales", policy) as writer:
+        change = {"entitySet": "Orders", "key": new_order, "data": {"orderNo": "new"}}
+        approval = await approved(writer, "update_entity", **change)
+        waits = await waits_of(writer.call("complete_approval", approvalId=approval))
+    assert waits.count == 2, waits
