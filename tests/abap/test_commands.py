@@ -110,7 +110,9 @@ def test_the_manual_says_what_this_ran_against_and_its_first_commands_work(tmp_p
     manual = (ROOT / "docs/abap.md").read_text(encoding="utf-8")
     assert "against recordings and a simulator, and not against an SAP system" in manual
     commands = [
-        shlex.split(line, comments=True)[1:] for line in manual.splitlines() if line.startswith("spile call")
+        shlex.split(line, comments=True)[2:]
+        for line in manual.splitlines()
+        if line.startswith("$ spile call")
     ]
     read, write, refusal = (CliRunner().invoke(spile, command).output for command in commands)
     assert "METHOD calculate_discount" in read
