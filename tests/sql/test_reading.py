@@ -329,7 +329,7 @@ async def test_the_pages_of_a_set_of_known_size_are_asked_for_together(shop_with
         handle = shop.gateway.handle
 
         def holding_the_first_page(request):
-            if request.path.endswith("Orders") and "top=100" in request.query:
+            if request.path.endswith("Orders"):
                 second.set() if "skip" in request.query else in_time.append(second.wait(20))
             return handle(request)
 

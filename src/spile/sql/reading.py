@@ -26,6 +26,7 @@ from spile.util.concurrency import cancel_all, map_concurrently
 _FEW_KEYS = 100  # they fit into one request
 _USUAL_KEYS = 1000  # with more, it is quicker to read a set whole,
 _ROWS_PER_KEY = 8  # unless it has this many rows for each
+_REPEATS = 1.5  # how many of a provider's rows are taken to share a key
 _MAX_KEYS = 20_000  # for a set that cannot be read whole
 _FAR_SMALLER = 100
 _TINY_ROWS = 50
@@ -146,7 +147,7 @@ class StatementReader:
         awaited: set[str] = set()
         for _, link, tables in self._worthwhile_links(name):
             sizes = [self._likely_size(each, name) for each in tables & self._running.keys() - self._loaded]
-            is_smaller = max(sizes, default=0) <= max(_USUAL_KEYS, self._most_keys(name))
+            is_smaller = max(sizes, default=0) <= max(_USUAL_KEYS, self._most_keys(name) * _REPEATS)
             if self._needs_keys(name) or self._keys.narrows(link) or is_smaller:
                 awaited |= tables - self._loaded
         return awaited

@@ -165,9 +165,8 @@ class SetReader:
         if not sources:
             self.size = 0
             return
-        top = SAMPLE_ROWS - 1 if self.is_filtered else 1
         try:
-            page = await self._page(sources[0], (), top)
+            page = await self._page(sources[0], (), SAMPLE_ROWS - 1)
         except (BackendError, TooManyRows):  # the read itself reports it, if keys do not help
             return
         self.size = inf if page.count is None else page.count

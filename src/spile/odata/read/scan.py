@@ -197,7 +197,7 @@ class _Scan:
         length = min(size, source.page_limit or size)
         if source.page_limit is None or not length < expected <= source.max_scan_rows:
             return 0
-        for skip in range(length - 1, expected - 1, length - 1)[:PAGES_AHEAD]:
+        for skip in range(length - 1, expected, length - 1)[:PAGES_AHEAD]:
             self._pending.append(asyncio.create_task(source.window(options, skip, length)))
         return length
 
