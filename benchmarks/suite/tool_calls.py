@@ -114,6 +114,11 @@ ODATA: dict[str, CallCase] = {
     "create_entity, through a draft": _plain(
         "create_entity", entitySet="Quotes", data=lambda n: {"title": f"Q{n}"}
     ),
+    "create_entity, through a draft with ten items": _plain(
+        "create_entity",
+        entitySet="Quotes",
+        data=lambda n: {"title": f"Q{n}", "items": [{"quantity": 1}] * 10},
+    ),
     "update_entity": _update,
     "update_entity, without an ETag": _plain(
         "update_entity", entitySet="Orders", key=3, data=lambda n: {"orderNo": f"U-{n}"}

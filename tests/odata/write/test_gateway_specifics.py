@@ -126,6 +126,7 @@ async def test_a_function_import_takes_typed_parameters(writer, demo):
     assert "open" not in [row["Status"] for row in demo.rows("Orders")]
 
 
+@pytest.mark.usefixtures("step_by_step")
 async def test_a_v2_draft_is_activated_or_discarded(writer, demo):
     assert (await writer.update("Quotes", QUOTE, {"Title": "New"}))["active"] is True
     steps = [each.path.rpartition("/")[2].partition("(")[0] for each in writer.proxy.writes]

@@ -227,3 +227,35 @@ async def test_completing_an_approval_reads_the_row_once(tmp_path, services_url,
         approval = await approved(writer, "update_entity", **change)
         waits = await waits_of(writer.call("complete_approval", approvalId=approval))
     assert waits.count == 2, waits
+
+
+async def test_the_new_children_of_a_draft_share_a_batch(ready, sales_direct, backend_name):
+    for probes in 1, 0:
+        data = {"title": (title := f"Q{fresh_number()}"), "items": [{"quantity": 1}] * 10}
+        waits = await waits_of(ready.create("Quotes", data))
+        # The first call also fetches a token, and tries a batch with a read.
+        assert waits.count == (2 if backend_name == "v4" else 3) + 2 * probes, waits
+        [quote] = [each for each in sales_direct.rows("Quotes?$expand=items") if each["title"] == title]
+        assert len(quote["items"]) == 10
+
+
+async def test_more_children_than_a_batch_takes_are_each_made_once(ready, sales_direct, new_quote):
+    await ready.update("Quotes", new_quote, {"items": [{"quantity": each} for each in range(1, 26)]})
+    items = sales_direct.get(f"Quotes(ID={new_quote},IsActiveEntity=true)?$expand=items")["items"]
+    assert sorted(each["quantity"] for each in items) == list(range(1, 26))
+
+
+@pytest.mark.parametrize("fault", ["firewall", "method"])
+async def test_no_child_is_made_twice_when_steps_are_sent_again(behind, sales_direct, new_quote, fault):
+    def refusing_the_update(request, forward):
+        if b'"title"' not in request.body:
+            return forward(request)
+        response = with_bad_change(request, forward)
+        return response._replace(body=response.body.replace(b"HTTP/1.1 400", b"HTTP/1.1 405"))
+
+    async with behind(
+        for_batches(refusing_the_update if fault == "method" else lambda *_: FIREWALL)
+    ) as writer:
+        await writer.update("Quotes", new_quote, {"title": "New", "items": [{"quantity": 7}] * 2})
+    stored = sales_direct.get(f"Quotes(ID={new_quote},IsActiveEntity=true)?$expand=items")
+    assert (stored["title"], [each["quantity"] for each in stored["items"]]) == ("New", [7, 7])

@@ -123,7 +123,7 @@ class ActionStep(WriteStep):
         """Send the action with the read that must follow it, to tell a repeat of this call later."""
         if self.row is None or not (sequence := RequestSequence(self.context)).joins:
             return False
-        sequence.add(self._request)
+        await sequence.add(self._request)
         self.after = await sequence.send_and_read(self.row.scope, self.address, [])
         return True
 

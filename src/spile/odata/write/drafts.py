@@ -36,7 +36,6 @@ from spile.odata.write.serializer import (
     row_request,
     upload_request,
 )
-from spile.odata.write.update_methods import send_requests
 
 # Without PreserveChanges, an edit overwrites another user's draft once their lock has expired.
 _ACTION_PARAMETERS = {"PreserveChanges": True, "SideEffectsQualifier": ""}
@@ -84,7 +83,7 @@ def _find_draft_action(scope: Scope, name: str) -> Operation:
 class DraftCycle:
     """One edit made through a draft, which is discarded if a step fails.
 
-    Updates, the preparation and the activation share a `$batch` as far as none needs another's answer.
+    The changes, the preparation and the activation share a `$batch` as far as none needs another's answer.
     The request that opens the draft never does: were it refused, the rest would reach someone else's draft.
     """
 
@@ -109,7 +108,7 @@ class DraftCycle:
                 await self._sequence.send()
                 return draft
             if self._actions.prepare:
-                self._add(_action_request(await self._with_current_etag(draft), self._actions.prepare))
+                await self._add(_action_request(await self._with_current_etag(draft), self._actions.prepare))
             activation = _action_request(await self._with_current_etag(draft), self._actions.activate)
             if not self._sequence.stops_at_failure:
                 await self._sequence.send()
@@ -117,17 +116,15 @@ class DraftCycle:
             raise await self._abandon(draft, error) from None
         return await self._activate(draft, activation)
 
-    def _add(self, request: ODataRequest) -> None:
+    async def _add(self, request: ODataRequest, once: bool = False) -> None:
         self._untouched = None
-        self._sequence.add(request)
+        await self._sequence.add(request, once=once)
 
     async def _send(self, request: ODataRequest) -> ODataResponse:
-        """Send a step that would not bear repeating, after those that wait."""
+        """Send a step in a request of its own, after those that wait."""
         self._untouched = None
         await self._sequence.send()
-        await send_requests(self._context, {1: request})
-        assert request.response is not None
-        return request.response
+        return await self._context.send(request)
 
     async def _open(self) -> BackendRow:
         context, edit = self._context, self._edit
@@ -159,8 +156,11 @@ class DraftCycle:
 
     async def _write_changes(self, draft: BackendRow) -> None:
         context, edit, address = self._context, self._edit, row_address(draft.scope, draft.key)
+        paths = self._paths if edit.before else []
+        # A read of the draft shows whether its children can be written in a batch.
+        found = await self._sequence.try_batch(draft.scope, address, paths) if edit.children else None
         if edit.before and edit.children:  # a child's draft may have a key of its own
-            draft = self._untouched = await context.read(draft.scope, address, self._paths)
+            draft = self._untouched = found or await context.read(draft.scope, address, paths)
         await self._apply(edit, draft, address)
 
     async def _apply(self, edit: RowEdit, row: BackendRow, address: str) -> None:
@@ -169,17 +169,18 @@ class DraftCycle:
         if edit.op == "delete" or is_changed:
             etag = (await self._with_current_etag(row, address)).etag
             request = row_request(edit, address, etag, deep=False)
-            if edit.op == "delete" or inlined_navigations(edit):
-                await self._send(request)
-            else:
-                self._add(request)
+            await self._add(request, once=edit.op == "delete" or bool(inlined_navigations(edit)))
         await self._upload(edit, row, address)
         for name, children in () if edit.op == "delete" else edit.children.items():
             for child in children:
                 child_url = child_address(edit.scope, address, name, None)
                 if name in inlined_navigations(edit):
                     if child.upload:
+                        await self._sequence.send()
                         await self._upload(child, await context.read(child.scope, child_url), child_url)
+                    continue
+                if child.op == "create" and not (child.children or child.upload):  # nothing needs its key
+                    await self._add(row_request(child, child_url, None, deep=False), once=True)
                     continue
                 if child.op == "create":
                     response = await self._send(row_request(child, child_url, None, deep=False))
@@ -209,9 +210,9 @@ class DraftCycle:
         edit = self._edit
         if not edit.before:
             edit.key = draft.key | {ACTIVE: True}
-        self._add(activation)
         self._is_activating, model, stored = True, draft.scope.model, None
         try:
+            await self._add(activation)
             if self._paths or not returns_stored_row(model):
                 address = row_address(edit.scope, edit.key)
                 stored = await self._sequence.send_and_read(edit.scope, address, self._paths)

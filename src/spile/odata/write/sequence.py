@@ -18,6 +18,7 @@ from spile.odata.write.update_methods import first_method, send_requests
 _NOT_IN_THIS_FORM = (405, 501)
 # With such a status, an answer that proves nothing still says that the request is not running any more.
 _ENDED = (200, 201, 204, 400, 403, 404, 406)
+_MAX_WRITES = 20  # in one batch, which has to end within the timeout of one request
 _NOT_THIS_TIME = (413, 429)
 
 # Whether the last such batch worked in this process, by system and service.
@@ -40,6 +41,7 @@ class RequestSequence:
         self._can_repeat = can_repeat
         self._pending: list[ODataRequest] = []
         self._reached: list[ODataRequest] = []
+        self._only_once: list[ODataRequest] = []
 
     @property
     def joins(self) -> bool:
@@ -53,12 +55,27 @@ class RequestSequence:
         """Whether nothing runs after a request that fails. V4 prescribes that for a batch; V2 goes on."""
         return self._context.model.version == 4 or not self.joins
 
-    def add(self, request: ODataRequest) -> None:
+    async def add(self, request: ODataRequest, *, once: bool = False) -> None:
+        """A write that must run only `once` shares a batch only if the service has answered one before."""
+        alone = once and not _batch_worked.get(self._service)
+        if alone or len(self._pending) >= _MAX_WRITES:
+            await self.send()
         self._pending.append(request)
+        self._only_once += [request] if once else []
+        if alone:
+            await self.send()
+
+    async def try_batch(self, scope: Scope, address: str, paths: list[str]) -> BackendRow | None:
+        """Find out by a read whether the service takes a batch, unless that is known. Returns its row."""
+        if self.joins and self._service not in _batch_worked:
+            with suppress(SpileError):
+                responses = await self._send_batch([], self._context.read_request(scope, address, paths))
+                return self._row_in(next(iter(responses), None), scope, paths)
+        return None
 
     def may_have_run(self, request: ODataRequest) -> bool:
         """False for a request that was not sent, or that the service did not get to."""
-        return any(each is request for each in self._reached)
+        return _holds(self._reached, request)
 
     def take_back(self) -> None:
         """Drop the writes that have not been sent."""
@@ -71,6 +88,9 @@ class RequestSequence:
     async def send_and_read(self, scope: Scope, address: str, paths: list[str]) -> BackendRow | None:
         """Like `send`. Returns the row as it is afterwards, if reading it took no request of its own."""
         response = await self._send(self._context.read_request(scope, address, paths))
+        return self._row_in(response, scope, paths)
+
+    def _row_in(self, response: ODataResponse | None, scope: Scope, paths: list[str]) -> BackendRow | None:
         with suppress(SpileError):
             if response and response.status == 200:
                 return self._context.parse_row(scope, response, paths)
@@ -82,7 +102,7 @@ class RequestSequence:
             responses = await self._send_batch(writes, read)
             if (done := self._accept(writes, responses)) == len(writes):
                 return next(iter(responses[done:]), None)
-            writes = writes[done:]
+            writes = [each for each in writes[done:] if not (each.response and _holds(self._only_once, each))]
         for request in writes:
             self._reached.append(request)
             await send_requests(self._context, {1: request})
@@ -106,7 +126,8 @@ class RequestSequence:
             if error.code == "outcome_unknown":
                 _batch_worked[self._service] = False
                 ended = isinstance(error, InconclusiveResponseError) and error.response.status in _ENDED
-                if ended and self._can_repeat and await self._can_repeat():
+                repeatable = not any(_holds(self._only_once, each) for each in writes)
+                if ended and repeatable and self._can_repeat and await self._can_repeat():
                     return []
                 self._reached += writes
             raise
@@ -132,9 +153,25 @@ class RequestSequence:
             if not proves_refusal(response.as_http(), may_be_unsupported=isinstance(request, UpdateRequest)):
                 raise inconclusive_error(model, response.as_http())
             if response.status in _NOT_IN_THIS_FORM:
+                self._accept_later(writes[done + 1 :], later)
                 return done
             self._context.accept(request, response)
         if 0 < len(responses) < len(writes):
             self._reached += writes
             raise SpileError("outcome_unknown", "The answer to the batch leaves out some of its requests.")
         return min(len(responses), len(writes))
+
+    def _accept_later(self, writes: list[ODataRequest], responses: list[ODataResponse]) -> None:
+        """Keep what V2 has done after a refused write, so that none of it is done twice."""
+        for request, response in zip(writes, responses, strict=False):
+            if proves_success(response.as_http()):
+                self._context.accept(request, response)
+            elif not proves_refusal(
+                response.as_http(), may_be_unsupported=isinstance(request, UpdateRequest)
+            ):
+                raise inconclusive_error(self._context.model, response.as_http())
+
+
+def _holds(requests: list[ODataRequest], request: ODataRequest) -> bool:
+    """Whether it is this very request: two new rows can be alike in all that is sent."""
+    return any(each is request for each in requests)
