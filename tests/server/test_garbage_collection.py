@@ -4,15 +4,18 @@ import gc
 
 import pytest
 
-from spile.server.garbage_collection import CollectorPace
+from spile.server import garbage_collection
 
 
-def test_the_threshold_grows_with_the_running_calls_and_returns_however_they_end():
-    pace, (default, *older) = CollectorPace(), gc.get_threshold()
+def test_the_threshold_grows_with_the_running_calls_and_falls_once_their_peak_is_old(monkeypatch):
+    monkeypatch.setattr(garbage_collection, "_PEAK_SECONDS", 3600)
+    pace = garbage_collection.CollectorPace()
     with pace:
-        assert gc.get_threshold() == (default, *older)
+        for_one, *older = gc.get_threshold()
         with pytest.raises(ValueError), pace, pace:
-            assert gc.get_threshold() == (3 * default, *older)
             raise ValueError
-        assert gc.get_threshold() == (default, *older)
-    assert gc.get_threshold() == (default, *older)
+    with pace:
+        assert gc.get_threshold() == (3 * for_one, *older)
+    monkeypatch.setattr(garbage_collection, "_PEAK_SECONDS", -1)
+    with pace:
+        assert gc.get_threshold() == (for_one, *older)

@@ -5,20 +5,26 @@ searched. A high fixed threshold would instead keep the garbage of hundreds of c
 """
 
 import gc
+import time
 
 _THRESHOLD_PER_CALL = gc.get_threshold()[0]
+# Calls end in waves, and a threshold that fell with each wave would start a collection each time.
+_PEAK_SECONDS = 1
 
 
 class CollectorPace:
-    """A context for each running call, which keeps the collector's threshold in step with their number."""
+    """A context for each running call, which scales the collector's threshold to their recent peak."""
 
     def __init__(self) -> None:
-        self._running = 0
+        self._running = self._peak = 0
+        self._peak_time = 0.0
 
     def __enter__(self) -> None:
         self._running += 1
-        gc.set_threshold(_THRESHOLD_PER_CALL * self._running)
+        now = time.monotonic()
+        if self._running >= self._peak or now - self._peak_time > _PEAK_SECONDS:
+            self._peak, self._peak_time = self._running, now
+            gc.set_threshold(_THRESHOLD_PER_CALL * self._peak)
 
     def __exit__(self, *error: object) -> None:
         self._running -= 1
-        gc.set_threshold(_THRESHOLD_PER_CALL * max(self._running, 1))
