@@ -270,6 +270,15 @@ async def test_a_call_cancelled_while_it_waits_for_a_person_writes_nothing(tmp_p
     assert (fake_system.sent, audit_lines(agent, type="result")[0]["code"]) == ([], "cancelled")
 
 
+async def test_with_two_limits_each_refuses_in_its_own_words(tmp_path, fake_system, store):
+    policy = {"limits": {"callsPerMinute": 3, "rowsPerHour": 2}}
+    async with gate_agent(tmp_path, fake_system, policy, **store) as agent:
+        await agent.call("read")
+        await agent.call("read")
+        assert "2 rows an hour" in (await agent.error("read"))["message"]
+        assert "3 calls a minute" in (await agent.error("read"))["message"]
+
+
 @pytest.mark.parametrize(
     ("limit", "tool", "seconds"),
     [("callsPerMinute", "read", 61), ("writesPerHour", "update", 3660), ("rowsPerHour", "read", 3660)],

@@ -25,9 +25,15 @@ class CallLimits:
     def row_allowance(self) -> RowAllowance | None:
         return None if self._limits.rows_per_hour is None else self.charge_rows
 
-    async def charge_call(self) -> None:
-        if (limit := self._limits.calls_per_minute) is not None:
-            await self._limiter.charge(RateCharge(self._caller, CALLS, 1, limit))
+    async def admit(self, *, counts_as_call: bool, reads: bool) -> None:
+        """Charge the call, and refuse a read if no rows are left."""
+        charges = []
+        if counts_as_call and (limit := self._limits.calls_per_minute) is not None:
+            charges.append(RateCharge(self._caller, CALLS, 1, limit))
+        if reads and (limit := self._limits.rows_per_hour) is not None:
+            charges.append(RateCharge(self._caller, ROWS, 0, limit))
+        if charges:
+            await self._limiter.charge(*charges)
 
     async def charge_rows(self, wanted: int, needed: int) -> int:
         """Charge rows to the caller's limit. This is the call's `RowAllowance`."""

@@ -106,10 +106,7 @@ class CallPipeline:
 
     async def _run_stages(self) -> Answer:
         self.check_tool()
-        if not self._completing:
-            await self._limits.charge_call()
-        if not self._request.writes:
-            await self._limits.charge_rows(0, 1)
+        await self._limits.admit(counts_as_call=not self._completing, reads=not self._request.writes)
         try:
             plan = await self.plan_and_evaluate()
         except SpileError as error:

@@ -7,7 +7,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -75,37 +75,41 @@ class RateLimiter:
         self._local: RateCounters = defaultdict(dict)
         self._batcher = Batcher(self._commit_batch)
 
-    async def charge(self, charge: RateCharge) -> int:
-        """Count a charge and return how much of it was granted, or raise `rate_limited`."""
-        store, count = self._store, None
-        if charge.window is WRITES:
-            count = await self._charge_in_store(charge)
-        elif store.shared or charge.window is ROWS:
-            await store.import_database()
-            with suppress(SpileError):
-                count = await self._charge_in_store(charge) if store.database.is_up() else None
-        count = count or _count(self._local, [charge])[0]
-        if count.wait:
-            raise SpileError("rate_limited", _refusal(charge, count), retryAfterSeconds=count.wait)
+    async def charge(self, *charges: RateCharge) -> int:
+        """Count charges of different windows, and return how much of the last one was granted.
+
+        Raises `rate_limited` for the first that is refused.
+        """
+        stored = [each for each in charges if self._store.shared or each.window is not CALLS]
+        counts = await self._charge_in_store(stored) if stored else {}
+        for charge in charges:
+            count = counts.get(charge) or _count(self._local, [charge])[0]
+            if count.wait:
+                raise SpileError("rate_limited", _refusal(charge, count), retryAfterSeconds=count.wait)
         return count.granted
 
-    async def _charge_in_store(self, charge: RateCharge) -> _ChargeResult:
-        """Concurrent charges share a transaction."""
-        counts, position = await self._batcher.submit(charge)
-        return counts[position]
+    async def _charge_in_store(self, charges: list[RateCharge]) -> dict[RateCharge, _ChargeResult]:
+        """Concurrent charges share a transaction. While the database is down, only writes fail."""
+        await self._store.import_database()
+        has_write = any(each.window is WRITES for each in charges)
+        with nullcontext() if has_write else suppress(SpileError):
+            if has_write or self._store.database.is_up():
+                counts, position = await self._batcher.submit(charges)
+                return dict(zip(charges, counts[position], strict=True))
+        return {}
 
-    async def _commit_batch(self, charges: list[RateCharge]) -> list[_ChargeResult]:
-        return await self._store.database.run(partial(_count_in_store, charges), lock="usage")
+    async def _commit_batch(self, calls: list[list[RateCharge]]) -> list[list[_ChargeResult]]:
+        return await self._store.database.run(partial(_count_in_store, calls), lock="usage")
 
 
-def _count_in_store(charges: Sequence[RateCharge], connection: "sql.Connection") -> list[_ChargeResult]:
+def _count_in_store(calls: list[list[RateCharge]], connection: "sql.Connection") -> list[list[_ChargeResult]]:
     from spile.store.rate_counters import read_counters, write_counters
 
-    stored = read_counters(connection, {charge.caller for charge in charges})
+    stored = read_counters(connection, {charge.caller for charges in calls for charge in charges})
     counters: RateCounters = defaultdict(dict)
     for (caller, window, expires), amount in stored.items():
         counters[caller, window][expires] = amount
-    counts = _count(counters, charges)
+    counts = [_count(counters, charges) for charges in calls]
     counted = {
         (*key, expires): amount for key, buckets in counters.items() for expires, amount in buckets.items()
     }
