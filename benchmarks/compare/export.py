@@ -40,10 +40,8 @@ def measure(run: Run) -> None:
     total = run.size(ROWS)
     few, all_rows = _usages(total // 4, 1), _usages(total, 2)
     seconds = {kind: median(each.wall for each in usages) for kind, usages in all_rows.items()}
-    rows = [
-        (kind, seconds[kind], few[kind][0].peak, max(each.peak for each in usages))
-        for kind, usages in all_rows.items()
-    ]
+    # The first round of each, since Parquet's writer then stays loaded and would count for the others.
+    rows = [(kind, seconds[kind], few[kind][0].peak, usages[0].peak) for kind, usages in all_rows.items()]
     headings = ("", "Seconds", f"Peak MB at {total // 4:,} rows", f"Peak MB at {total:,}")
     note = "Ten columns of generated rows of S/4HANA's sales order API, with no delay."
     table(f"Exporting {total:,} rows", headings, rows, note)

@@ -1,5 +1,7 @@
 """The `spile` command. A subcommand's module is loaded only when it is asked for."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -58,6 +60,8 @@ def spile() -> None:
 
 
 def main() -> None:
+    # The last collection would search every loaded module for garbage, just before the process ends.
+    atexit.register(gc.freeze)
     # Windows gives pipes and files a code page that lacks most characters.
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -38,7 +38,7 @@ async def _serve(toolbox: Toolbox) -> None:
     # Loading the SDK makes many objects and no garbage, so collecting meanwhile only slows the start.
     gc.disable()
     if toolbox.workspace.settings.transport == "http":
-        from spile.server.http import serve_http as serve
+        from spile.server.http.app import serve_http as serve
     else:
         from spile.server.stdio import serve_stdio as serve
     gc.freeze()

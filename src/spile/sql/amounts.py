@@ -88,8 +88,10 @@ def _has_arguments(function: Node) -> bool:
 
 def unit_range(aggregate: Node, value: Node, unit: Unit) -> tuple[Node, Node]:
     """The least and the greatest unit of an aggregate's values. Zero is the same in every unit."""
+    # Not by FILTER: for each one, DuckDB copies the inputs of all the query's aggregates.
     low, high = (
-        with_clauses_of(aggregate, end(this=unit.build()), is_nonzero(value)) for end in (exp.Min, exp.Max)
+        with_clauses_of(aggregate, end(this=when(is_nonzero(value), unit.build())))
+        for end in (exp.Min, exp.Max)
     )
     return low, high
 

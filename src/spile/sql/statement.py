@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 from sqlglot import exp
 
@@ -49,7 +50,8 @@ class Statement:
     def cte_named(self, name: str) -> exp.CTE | None:
         if name in self.tables:
             return None
-        return next((cte for cte in self.tree.find_all(exp.CTE) if cte.alias == name), None)
+        outermost_first = chain(self.tree.ctes, self.tree.find_all(exp.CTE))  # which spares most walks
+        return next((cte for cte in outermost_first if cte.alias == name), None)
 
     def origin(self, node: exp.Expr) -> tuple[Table, SqlColumn] | None:
         """The table's column that a column shows unchanged, through any derived tables and CTEs."""

@@ -7,7 +7,8 @@ import pytest
 
 from spile.demo.http import serve
 from spile.errors import SetupError
-from spile.server.http import app, serve_http
+from spile.server.http import app
+from spile.server.http.app import serve_http
 from spile.server.http.origin_guard import AllowedOrigins, public_origin
 from tests.support.harness import agent_for
 from tests.support.http_server import (
