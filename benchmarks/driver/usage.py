@@ -33,11 +33,7 @@ def cpu_seconds(process: psutil.Process) -> float:
 
 
 def megabytes(process: psutil.Process) -> float:
-    """A child that has not started its own program yet shares its parent's memory, and is left out."""
-    command = process.cmdline()
-    return _sum_with_children(
-        process, lambda each: (each is process or each.cmdline() != command) * each.memory_info().rss / 1e6
-    )
+    return _sum_with_children(process, lambda each: each.memory_info().rss / 1e6)
 
 
 @contextmanager
@@ -50,13 +46,14 @@ def measure_usage(process: psutil.Process) -> Iterator[ResourceUsage]:
             while not ended.wait(0.02):
                 usage.peak = max(usage.peak, megabytes(process))
 
-    threading.Thread(target=sample, daemon=True).start()
+    (sampler := threading.Thread(target=sample, daemon=True)).start()
     cpu, began = cpu_seconds(process), time.perf_counter()
     try:
         yield usage
     finally:
         ended.set()
     usage.wall, usage.cpu = time.perf_counter() - began, cpu_seconds(process) - cpu
+    sampler.join()  # or its last sample could change the record after the caller has it
     usage.peak = max(usage.peak, megabytes(process))
 
 
