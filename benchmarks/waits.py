@@ -18,6 +18,7 @@ from benchmarks.driver.report import table
 from benchmarks.driver.servers import temporary_folder
 from benchmarks.suite.tool_calls import ABAP, ODATA, ODATA_RULES, CallCase
 from spile.demo.http import serve
+from spile.odata.write import sequence
 from tests.support.abap import Sap, developer_at
 from tests.support.cap import running_cap
 from tests.support.gate import identity, write_policy
@@ -49,6 +50,7 @@ async def abap_agent(sap: Sap, folder: Path) -> AsyncIterator[Agent]:
 async def first_and_repeated(open_agent: Opener, case: CallCase, folder: Path) -> list[Waits]:
     """The waits of a process's first call, with the model loaded, and of a second such call."""
     found = []
+    sequence._batch_worked.clear()  # which a new process would not know
     async with open_agent(folder) as agent:
         for _ in range(2):
             async with open_agent(folder) as helper:

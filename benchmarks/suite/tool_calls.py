@@ -87,6 +87,8 @@ _update = _plain("update_entity", entitySet="Customers", key=7, data=lambda n: {
 _create = _plain("create_entity", entitySet="Notes", data=lambda n: {"code": f"note {n}", "text": "new"})
 _deep_create = _plain("create_entity", entitySet="Orders", data=_order)
 _delete = _after(_deep_create, _plain("delete_entity", entitySet="Orders", key=lambda n: n))
+_draft_create = _plain("create_entity", entitySet="Quotes", data=lambda n: {"title": f"Q{n}"})
+_ship = _after(_deep_create, _plain("invoke_action", name="ship", entitySet="Orders", key=lambda n: n))
 _guarded = _plain("update_entity", entitySet="Products", key="P-001", data=lambda n: {"name": f"Part {n}"})
 
 ODATA_RULES = [{"entitySet": "Products", "operations": "update", "effect": "approve"}, {"effect": "allow"}]
@@ -111,9 +113,7 @@ ODATA: dict[str, CallCase] = {
     "invoke_function": _plain("invoke_function", name="echo", parameters={"text": "a"}),
     "create_entity": _create,
     "create_entity, with items": _deep_create,
-    "create_entity, through a draft": _plain(
-        "create_entity", entitySet="Quotes", data=lambda n: {"title": f"Q{n}"}
-    ),
+    "create_entity, through a draft": _draft_create,
     "create_entity, through a draft with ten items": _plain(
         "create_entity",
         entitySet="Quotes",
@@ -128,9 +128,8 @@ ODATA: dict[str, CallCase] = {
     ),
     "delete_entity": _delete,
     "invoke_action": _plain("invoke_action", name="sendReminders", repeat=True),
-    "invoke_action, on a row": _after(
-        _deep_create, _plain("invoke_action", name="ship", entitySet="Orders", key=lambda n: n)
-    ),
+    "invoke_action, on a row": _ship,
+    "invoke_action, on a row, once a $batch has worked": _after(_draft_create, _ship),
     "apply_changes, two updates": _plain("apply_changes", changes=_two_updates),
     "bulk_change, ten updates": _mass_update,
     "undo_change of an update": _undo(_update),
