@@ -2,11 +2,12 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from spile.util import jsonio
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class SystemIdentity:
     """A system's address, destination and client. Two entries with equal identities lead to the same data.
 
@@ -31,7 +32,7 @@ class SystemIdentity:
         """A digest of the identity, which the journal stores for an OData write."""
         return hashlib.sha256(jsonio.encode(self.parts)).hexdigest()
 
-    @property
+    @cached_property
     def data_fingerprint(self) -> str:
         """A digest that is equal for all ways to the same data, with or without a destination."""
         return replace(self, destination="").fingerprint
