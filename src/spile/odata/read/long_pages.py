@@ -18,19 +18,17 @@ _PARTS_JOIN = "parts join"
 
 
 class LongPage:
-    """A read of `size` rows from `skip` on, with their count."""
+    """A read of `size` rows from `skip` on, with their count; of up to `sample` if they come anyway."""
 
     def __init__(
-        self, source: RowSource, selection: Selection, options: Options, skip: int, size: int
+        self, source: RowSource, selection: Selection, options: Options, skip: int, size: int, sample: int
     ) -> None:
         self._source, self._selection, self._options = source, selection, options
-        self._skip, self._size = skip, size
+        self._skip, self._size, self._limit = skip, size, max(size, sample)
         self._parts: dict[int, asyncio.Task[ResponsePage | None]] = {}  # by their offset in the page
 
-    async def read(self, sample: int) -> ResponsePage:
-        """The rows; up to `sample` if one of the service's pages has them."""
-        source, skip, size = self._source, self._skip, self._size
-        limit = max(size, sample)
+    async def read(self) -> ResponsePage:
+        source, skip, size, limit = self._source, self._skip, self._size, self._limit
         try:
             if (length := source.page_limit) and length < size:
                 self._send_for(length, (source.expected_rows or 0) - skip, PAGES_AHEAD)
@@ -57,7 +55,7 @@ class LongPage:
     async def _part(self, offset: int) -> ResponsePage | None:
         source = replace(self._source, session=self._source.session.without_retries())
         try:
-            return await source.first_page(self._options, self._skip + offset, self._size - offset)
+            return await source.first_page(self._options, self._skip + offset, self._limit - offset)
         except SpileError as error:
             if isinstance(error, BackendError) and is_refusal(error):
                 source.capabilities[_PARTS_JOIN] = False

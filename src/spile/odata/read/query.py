@@ -169,7 +169,7 @@ class _PageReader:
     async def _window(self, options: Options, skip: int, size: int, sample: int) -> ResponsePage:
         """The rows from `skip` on. Until the service is known to skip, its first row is fetched too."""
         source = self.query.source
-        window = LongPage(source, self.fetched, options, skip, size).read(sample)
+        window = LongPage(source, self.fetched, options, skip, size, sample).read()
         if not source.may_ignore_options:
             return await window
         identify = row_identifier(self.fetched)
