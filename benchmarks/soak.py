@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import click
@@ -209,7 +210,8 @@ async def soak(
     targets.at_most("Rows that differ from their last write", lost, 0, "")
     half = len(stages) // 2 or 1
     for column, (name, limit) in enumerate(RESOURCES.items(), 2):
-        growth = stages[-1][column] / max(1, *(each[column] for each in stages[:half]))
+        at_end = median(each[column] for each in stages[-3:])  # a spare SQL engine comes and goes
+        growth = at_end / max(1, *(each[column] for each in stages[:half]))
         targets.at_most(f"{name} at the end, against the most in the first half", growth, limit)
     return targets.show()
 
