@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from spile.cli.main import spile
+from spile.core.caller import local_caller
 from spile.errors import SpileError
 from spile.gate.policy.loader import load_policy, policy_schema
 from tests.support.gate import PASSPHRASE, code_of, gate_agent, identity, pending_approval, write_policy
@@ -54,6 +55,21 @@ async def test_an_approver_is_added_to_a_running_server_and_signs(tmp_path, fake
         assert "ran, granted until" in (await run("approvals list"))[1]
         assert (await run(f"approvals reject {approval.id}"))[0] == 0
         await pending_approval(agent, "sap_activate", objectName="ZA")
+
+
+@pytest.mark.slow
+async def test_a_rejection_names_an_approver_only_by_their_passphrase(tmp_path, fake_system, run):
+    async with gate_agent(tmp_path, fake_system, {"identity": identity("LEAD")}) as agent:
+        proven, claimed = [
+            await pending_approval(agent, "sap_activate", objectName=each) for each in ("ZA", "ZB")
+        ]
+        rejecting = f"approvals reject {proven.id} --as LEAD --policy policy.json --passphrase-stdin"
+        assert (await run(rejecting, "a wrong guess"))[0] == "auth_failed"
+        assert (await run(rejecting, PASSPHRASE))[0] == 0
+        assert (await run(f"approvals reject {claimed.id} --as LEAD"))[0] == 0
+        for approval, name in (proven, "LEAD"), (claimed, f"{local_caller().name} for LEAD"):
+            told = await agent.error("complete_approval", approvalId=approval.id)
+            assert told["message"] == f"{name} rejected approval {approval.id}."
 
 
 async def test_a_confirmation_takes_a_yes_on_the_terminal(tmp_path, fake_system, run):

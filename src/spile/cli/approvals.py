@@ -14,8 +14,9 @@ from spile.core.caller import local_caller
 from spile.errors import SpileError
 from spile.gate.approvals.proposal_text import proposal_lines
 from spile.gate.approvals.records import Approval
-from spile.gate.approvals.status import ApprovalStatus
+from spile.gate.approvals.status import ApprovalStatus, status_of
 from spile.gate.gate import Gate
+from spile.gate.policy.decision import plain_reason
 from spile.settings.schema import Settings
 from spile.util import jsonio
 from spile.util.text import local_time
@@ -116,26 +117,46 @@ def approve(
         return await service.confirm(approval, local_caller().name)
 
     approved = with_gate(settings, decide)
-    click.echo(f"Approved. The agent can now call complete_approval with {approved.id}.")
+    proposal = approved.proposal
+    if proposal.systems is None:
+        click.echo(f"Approved, to no effect. {status_of(approved, None).outlook}")
+    elif proposal.base == "undo_change":  # which a person may have asked for, and no agent
+        undo = f"`spile undo {proposal.arguments.get('changeId')}`"
+        click.echo(
+            printable(f"Approved. It runs when {proposal.user} finishes it in the console or with {undo}.")
+        )
+    else:
+        click.echo(f"Approved. The agent can now call complete_approval with {approved.id}.")
     if until := approved.grants_until:
         click.echo(f"These objects can be activated without asking until {local_time(until)}.")
 
 
 @command.command()
 @_id_argument
-@click.option("--as", "name", metavar="NAME", help="Who rejects. Default: you.")
+@click.option(
+    "--as", "name", metavar="NAME", help="Who rejects, if not you. An approver gives their passphrase."
+)
 @click.option("--reason", default="", metavar="TEXT", help="Passed on to the agent.")
+@passphrase_option
 @with_settings
-def reject(settings: Settings, approval_id: str, name: str | None, reason: str) -> None:
+def reject(
+    settings: Settings, approval_id: str, name: str | None, reason: str, passphrase_stdin: bool
+) -> None:
     """Reject a call, take back an approval that was not used, or end a grant."""
 
     async def decide(gate: Gate) -> Approval:
-        return await gate.approvals.reject(
-            await gate.approvals.get(approval_id), name or local_caller().name, reason
-        )
+        service, by, named = gate.approvals, local_caller().name, (name or "").strip()
+        approval = await service.get(approval_id)
+        if passphrase_stdin or gate.policy.identity.key_of(named):
+            return await service.reject_as(approval, named, read_passphrase(named, passphrase_stdin), reason)
+        # Nothing proves any other name, so the record says who typed it.
+        return await service.reject(approval, by if named in ("", by) else f"{by} for {named}", reason)
 
     rejected = with_gate(settings, decide)
-    click.echo(f"{'Rejected' if rejected.rejection else 'Ended the grant of'} {rejected.id}.")
+    done = (
+        "Ended the grant of" if not rejected.rejection else "Took back" if rejected.revocation else "Rejected"
+    )
+    click.echo(f"{done} {rejected.id}.")
 
 
 async def _rechecked(settings: Settings, approval: Approval) -> tuple[Approval, str]:
@@ -158,9 +179,8 @@ async def _show(gate: Gate, approval: Approval, unchecked: str) -> None:
         )
     elif proposal.excluded:
         lines.append(f"The approver must not be {' or '.join(proposal.excluded)}.")
-    lines += filter(
-        None, [status.events, status.change_id and f"Its change is {status.change_id}.", unchecked]
-    )
+    change = status.change_id and f"Its change is {status.change_id}."
+    lines += filter(None, [plain_reason(status.events), change, unchecked])
     click.echo(printable("\n".join(lines)))
 
 
@@ -188,7 +208,7 @@ def _row(approval: Approval, status: ApprovalStatus) -> tuple[str, ...]:
 
 def _as_json(approval: Approval, status: ApprovalStatus) -> dict[str, Any]:
     fields = msgspec.structs.asdict(approval.proposal)
-    del fields["grantable"], fields["background"]  # no part of the printed format
+    del fields["grantable"], fields["background"], fields["scopes"]  # no part of the printed format
     if fields.pop("has_list"):
         fields["summary"] = True
     if fields.pop("systems") is not None:

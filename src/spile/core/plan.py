@@ -156,7 +156,7 @@ class Plan:
     developer: str = ""  # the backend user who, under separation of duties, may not approve
     # The set whose read rules cover a change's fields. For a change not listed, every touched set's do.
     entity_set_by_target: Mapping[str, str] = field(default_factory=dict)
-    facts: Callable[[], PlanFacts] = PlanFacts  # called only if a person is asked
+    facts: Callable[[], PlanFacts] = PlanFacts  # called only if a person is asked, or the write runs
     # Names for the audit log, never business values. Nothing is decided by them.
     audit_details: Mapping[str, Any] = field(default_factory=dict)
     # Gives the operation on each row that it writes, such as `update Orders(7)`, also where `changes` only

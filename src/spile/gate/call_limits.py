@@ -47,9 +47,12 @@ class CallLimits:
         return await self.charge_rows(rows, rows)
 
     async def charge_conflict(self, error: SpileError) -> None:
-        """Charge the row that a conflict shows, or take it out if no rows are left."""
+        """Charge the rows that a conflict shows, and take out those for which no rows are left."""
         if "present" in error.details and not await self.charge_rows(1, 0):
             del error.details["present"]
+        if further := error.details.get("furtherRows"):
+            paid = await self.charge_rows(len(further), 0)
+            error.details["furtherRows"] = dict(list(further.items())[:paid])
 
     async def check_write(self, plan: Plan) -> None:
         """Raise if the write would not fit, so that no one is asked to approve it in vain."""

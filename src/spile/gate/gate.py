@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from spile.core.caller import Caller
-from spile.core.plan import Answer, SetTouch, Touch
+from spile.core.plan import Answer, Plan, SetTouch, Touch
 from spile.core.service_names import NamesLookup, no_names
 from spile.errors import SpileError
 from spile.gate.approvals.records import Approval, WaitingObserver
@@ -130,11 +130,15 @@ class Gate:
 
         Nothing is logged or run. Raises the error that the call would be denied with.
         """
+        plan, decision = await self.evaluate(request)
         engine = self._context.policy_engine()
-        pipeline = CallPipeline(self._context, engine, request)
+        return decision, {touch: engine.rules_for(request.caller, touch) for touch in plan.touches}
+
+    async def evaluate(self, request: GateRequest) -> tuple[Plan, PolicyDecision]:
+        """A call's plan, which must not be run, and the policy's decision on it. Nothing is logged."""
+        pipeline = CallPipeline(self._context, self._context.policy_engine(), request)
         pipeline.check_tool()
-        plan = await pipeline.plan_and_evaluate()
-        return pipeline.decision, {touch: engine.rules_for(request.caller, touch) for touch in plan.touches}
+        return await pipeline.plan_and_evaluate(), pipeline.decision
 
     async def run(self, request: GateRequest) -> Answer:
         """Plan a call, check it, and run it if it is allowed. Every outcome is in the audit log."""

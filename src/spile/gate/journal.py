@@ -8,10 +8,11 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 import sqlalchemy as sql
-from msgspec import Struct
+from msgspec import Struct, field
 
 from spile.core.caller import Caller
 from spile.core.plan import Change, InactiveSource, Plan, Undo
+from spile.core.row_facts import PlanFacts
 from spile.errors import SpileError
 from spile.gate.change_state import ChangeState, ChangeStatus, WriteOutcome
 from spile.store.database import Database
@@ -33,6 +34,7 @@ class _JournalSummary(Struct, frozen=True, omit_defaults=True, rename="camel"):
     changes: Sequence[Change]
     no_undo: str = ""
     systems: dict[str, str] = {}
+    facts: PlanFacts = field(default_factory=PlanFacts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +53,16 @@ class JournalEntry:
     systems: dict[str, str]  # where it was made: `SystemIdentity.label` by name
     undoes: str  # the id of the change that it reverses
     approval_id: str  # under which it ran
+    facts: PlanFacts
 
     @property
     def state(self) -> ChangeState:
         return self.status.state
+
+    @property
+    def is_job(self) -> bool:
+        """Whether it is a mass change or the undo of one, whose `changes` are only a summary."""
+        return self.tool == "bulk_change" or (self.undo is not None and self.undo.kind == "job")
 
 
 class Journal:
@@ -109,7 +117,7 @@ class Journal:
             "caller": caller.id,
             "state": "running",
             "summary": encode_record(
-                _JournalSummary(1, caller.name, tool, plan.changes, plan.no_undo, systems)
+                _JournalSummary(1, caller.name, tool, plan.changes, plan.no_undo, systems, plan.facts())
             ),
             "undo": plan.undo and encode_record(plan.undo),
             "undoes": plan.undoes or None,
@@ -208,6 +216,7 @@ def _entry_from_row(row: sql.Row[Any], status: ChangeStatus) -> JournalEntry:
         systems=summary.systems,
         undoes=row.undoes or "",
         approval_id=row.approval or "",
+        facts=summary.facts,
     )
 
 

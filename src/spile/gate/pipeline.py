@@ -17,7 +17,7 @@ from spile.gate.audit.call_record import CallRecord
 from spile.gate.call_limits import CallLimits
 from spile.gate.context import GateContext
 from spile.gate.idempotency import EarlierWrite, find_earlier_write
-from spile.gate.policy.decision import DENIAL_CODES, PolicyDecision
+from spile.gate.policy.decision import DENIAL_CODES, PolicyDecision, plain_reason
 from spile.gate.policy.engine import PolicyEngine, systems_of
 from spile.gate.request import (
     COMPLETE_APPROVAL,
@@ -55,6 +55,7 @@ class CallPipeline:
         self._asked_person = False  # between planning and running
         self._approval = approval  # that it runs under, unless that is a grant
         self._has_used_approval = False
+        self._repeats = ""  # the id of the change whose outcome it is answered with
         self._outer = outer_call()
         self._record = CallRecord(request, engine.policy.mode, self._outer, context.system_labels)
         self._limits = CallLimits(context.rate_limiter, engine.policy.limits, request.caller.id)
@@ -257,6 +258,7 @@ class CallPipeline:
         self._context.audit.hold(self._record.allowed_entry(rule, reason, self.decision.waived))
 
     async def _replay(self, earlier: EarlierWrite) -> Answer:
+        self._repeats = earlier.change_id
         self._log_allowed(
             "repeated", f"Answered with the outcome of change {earlier.change_id}; nothing was sent."
         )
@@ -285,6 +287,7 @@ class CallPipeline:
                 error,
                 has_started=self.started,
                 used=self._has_used_approval,
+                repeats=self._repeats,
             )
 
 
@@ -297,7 +300,7 @@ def _preview(plan: Plan, decision: PolicyDecision, facts: dict[str, Any]) -> dic
     notes = []
     if decision.level:
         needed = "the user's confirmation" if decision.level == "confirm" else "an approver"
-        notes.append(f"The real call needs {needed}. {decision.reason}")
+        notes.append(f"The real call needs {needed}. {plain_reason(decision.reason)}")
     if is_irreversible(plan):
         notes.append("This cannot be undone.")
     return with_notes({"preview": msgspec.to_builtins(plan.changes), **facts}, notes)

@@ -1,45 +1,59 @@
-"""The check, for a person who is about to decide, of whether a proposal still fits the data."""
+"""The check, for a person who is about to decide, of whether a proposal fits the data and the policy."""
 
 import anyio
 
 from spile.core.caller import Caller
-from spile.core.idempotency import PossibleRepeat
-from spile.core.plan import Plan, ToolClient
+from spile.core.plan import ToolClient
 from spile.errors import SpileError
 from spile.gate.approvals.records import Approval, ApprovalOutcome, Proposal, visibility_fingerprint
-from spile.gate.approvals.staleness import STALE_CODES, stale_by_error, stale_by_plan
+from spile.gate.approvals.staleness import (
+    STALE_CODES,
+    stale_by_denial,
+    stale_by_error,
+    stale_by_plan,
+    stale_by_policy,
+)
+from spile.gate.policy.decision import DENIAL_CODES
 from spile.tools.definition import ToolCall
 from spile.tools.extensions import stored_request
 from spile.tools.toolbox import Toolbox
 from spile.util.concurrency import call_scope
 
 _PATIENCE_SECONDS = 10
+_OTHER_SETTINGS = "the settings here are not the server's"
 _CAUSES = {
-    "unsupported": "the settings here are not the server's",
-    "unknown_tool": "the settings here are not the server's",
-    "auth_failed": "reading it takes the caller's own logon",
+    "unsupported": _OTHER_SETTINGS,
+    "unknown_tool": _OTHER_SETTINGS,
+    "writes_disabled": _OTHER_SETTINGS,
+    "auth_failed": "the logon failed, as it does where reading takes the caller's own",
 }
 
 
 async def recheck(toolbox: Toolbox, approval: Approval) -> tuple[Approval, str]:
-    """Plan an open approval's call again, and store whether it is stale. The plan is never run.
+    """Plan an open approval's call again under the present policy, and store whether it is stale.
 
-    Returns the approval as it is then, and a sentence on why it could not be checked, if so. A mass change
-    needs no check, since it skips each row that has changed.
+    The plan is never run. Returns the approval as it is then, and a sentence on why it could not be checked,
+    if so. A mass change is checked against the policy alone, since it skips each row that has changed.
     """
-    proposal = approval.proposal
-    reads_state = any(each.system for each in proposal.changes) and not proposal.has_list
-    if approval.state not in ("pending", "approved") or not (reads_state and proposal.background):
+    proposal, gate = approval.proposal, toolbox.workspace.gate
+    changes_a_system = any(each.system for each in proposal.changes)
+    if approval.state not in ("pending", "approved") or not (changes_a_system and proposal.background):
         return approval, ""
+    if gate.policy_fault:
+        return approval, _unchecked("the policy file is broken")
     try:
         with anyio.fail_after(_PATIENCE_SECONDS):
             await _require_same_settings(toolbox, proposal)
-            stale = await _compare(toolbox, proposal)
+            stale = await _compare(toolbox, approval)
     except (SpileError, TimeoutError) as error:
         # The message could name an address or a user that this viewer is not shown.
-        cause = _CAUSES.get(getattr(error, "code", ""), "the system gave no answer")
-        return approval, f"The present data could not be checked, since {cause}."
-    return await toolbox.workspace.gate.approvals.note_staleness(approval, stale), ""
+        cause = _CAUSES.get(getattr(error, "code", ""), "the system gave no answer that could be used")
+        return approval, "" if proposal.has_list else _unchecked(cause)
+    return await gate.approvals.note_staleness(approval, stale), ""
+
+
+def _unchecked(cause: str) -> str:
+    return f"The present data could not be checked, since {cause}."
 
 
 async def _require_same_settings(toolbox: Toolbox, proposal: Proposal) -> None:
@@ -53,23 +67,31 @@ async def _require_same_settings(toolbox: Toolbox, proposal: Proposal) -> None:
         raise SpileError("unsupported", "These settings would not give the same plan.")
 
 
-async def _compare(toolbox: Toolbox, proposal: Proposal) -> ApprovalOutcome | None:
+async def _compare(toolbox: Toolbox, approval: Approval) -> ApprovalOutcome | None:
+    proposal, gate = approval.proposal, toolbox.workspace.gate
+    # The caller's token is not stored, so a system that needs it cannot be read.
+    subject = "" if proposal.caller == proposal.user else proposal.caller
+    caller = Caller(proposal.user, frozenset(proposal.scopes), subject)
     try:
-        return stale_by_plan(proposal, await _plan_again(toolbox, proposal))
+        if proposal.has_list:
+            return stale_by_policy(approval, gate.check_job(caller, proposal.touches), gate.policy.identity)
+        call = ToolCall(caller, ToolClient(), toolbox.workspace, toolbox, lambda touches: None)
+        request = await stored_request(call, proposal.tool, proposal.arguments)
+        with call_scope(object()):
+            plan, decision = await gate.evaluate(request)
     except SpileError as error:
+        if _is_denied_by_policy(toolbox, proposal, error):
+            return stale_by_denial(error)
         if error.code not in STALE_CODES:
             raise
         return stale_by_error(proposal, error)
+    return stale_by_policy(approval, decision, gate.policy.identity) or stale_by_plan(proposal, plan)
 
 
-async def _plan_again(toolbox: Toolbox, proposal: Proposal) -> Plan:
-    """The caller's token is not stored, so a system that needs it cannot be read."""
-    caller = Caller(proposal.user, subject="" if proposal.caller == proposal.user else proposal.caller)
-    # The policy let these reads pass when the call was made, and is asked again when it is completed.
-    call = ToolCall(caller, ToolClient(), toolbox.workspace, toolbox, lambda touches: None)
-    request = await stored_request(call, proposal.tool, proposal.arguments)
-    try:
-        with call_scope(object()):
-            return await request.plan(call.check_policy)
-    except PossibleRepeat as failure:
-        raise failure.error from None
+def _is_denied_by_policy(toolbox: Toolbox, proposal: Proposal, error: SpileError) -> bool:
+    """Not if this process was only started without the server's tools, or without `--write`."""
+    if error.code == "writes_disabled":
+        return toolbox.workspace.gate.policy.write_enabled is False
+    if error.code == "unknown_tool":
+        return proposal.tool in toolbox.registry.tools
+    return error.code in DENIAL_CODES and error.code != "rate_limited"

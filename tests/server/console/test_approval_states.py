@@ -2,17 +2,20 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 
+from tests.server.console.conftest import RULES
 from tests.support.abap import PRICING
 from tests.support.command import run
 from tests.support.console import acting_as, console_of, signed_in
 from tests.support.demo import running_demo
-from tests.support.gate import PASSPHRASE, audit_lines, gate_of, pending_approval
+from tests.support.gate import PASSPHRASE, audit_lines, gate_of, identity, pending_approval, write_policy
 from tests.support.harness import agent_for
 
 BADGE, STATUS = "//article/header/*[contains(@class, 'badge')]", "//*[@role='status']"
+RAISE_LIMITS = "select CustomerID, CreditLimit + 1 as CreditLimit from Customers limit 2"
 
 
 @pytest.fixture
@@ -222,3 +225,105 @@ async def test_the_command_line_tells_the_same(demo):
     assert f"it is now 12,345.00 {order['Currency']}" in refused.stdout
     assert "Holds: ProductID" in refused.stdout
     assert " stale " in spile("approvals", "list").stdout
+
+
+def rewrite_policy(tmp_path, *first_rules, approvers=("LEAD", "SECOND"), **more):
+    write_policy(tmp_path, {"identity": identity(*approvers), "rules": [*first_rules, *RULES], **more})
+
+
+@pytest.mark.parametrize("tool", ["update_entity", "bulk_change"])
+@pytest.mark.parametrize(
+    ("rules", "more", "said"),
+    [
+        ([{"entitySet": "Customers", "effect": "deny"}], {}, "no longer allowed. The policy denies"),
+        ([], {"writeEnabled": False}, "no longer allowed"),
+        ([], {"approvers": ["SECOND"]}, "does not let LEAD approve"),
+    ],
+)
+async def test_an_approval_that_the_policy_has_overtaken_does_not_say_that_it_runs(
+    console, demo, change, tmp_path, tool, rules, more, said
+):
+    statement = {"entitySet": "Customers", "op": "update", "sql": RAISE_LIMITS}
+    arguments = change(CreditLimit=1) if tool == "update_entity" else statement
+    approval = await pending_approval(console.agent, tool, **arguments)
+    await gate_of(console.agent).approvals.approve_signed_in(approval, signed_in("LEAD"))
+    operator = await console.operator()
+    rewrite_policy(tmp_path, *rules, **more)
+    demo.requests.clear()
+    page = await card_of(operator, approval)
+    assert (page.texts(BADGE), said in page.text, "It runs" in page.text) == (["Stale"], True, False)
+    assert "approvers" in more or not demo.requests
+    rewrite_policy(tmp_path)
+    assert (await card_of(operator, approval)).texts(BADGE) == ["Approved"]
+    await console.agent.call("complete_approval", approvalId=approval.id)
+
+
+async def test_a_confirmation_is_stale_once_the_policy_wants_an_approver(console, change, tmp_path):
+    approval = await pending_approval(console.agent, "update_entity", **change(City="Bonn"))
+    page = await card_of(await console.operator(), approval)
+    rewrite_policy(tmp_path, {"operations": "update", "effect": "approve"})
+    refused = await page.press("Confirm")
+    assert (refused.status, "wants an approver for it" in refused.text) == (409, True)
+
+
+async def test_a_card_is_checked_with_the_scopes_of_its_caller(console, change, tmp_path):
+    by_scope = {"callers": "scope:sales", "operations": "update", "effect": "approve"}
+    rewrite_policy(tmp_path, by_scope, {"operations": "update", "effect": "deny"})
+    ann = acting_as(console.agent, replace(signed_in("ann"), scopes=frozenset({"sales"})))
+    approval = await pending_approval(ann, "update_entity", **change(Name="New"))
+    assert (await card_of(await console.user("LEAD"), approval)).texts(BADGE) == ["Needs an approver"]
+
+
+async def test_a_rule_that_denies_an_approver_a_field_holds_on_the_card(console, change, set_limit, tmp_path):
+    rewrite_policy(tmp_path, {"callers": "LEAD", "fields": "CreditLimit", "effect": "deny"})
+    set_limit("777.00")
+    approval = await pending_approval(console.agent, "update_entity", **change(CreditLimit=5))
+    set_limit("888.00")
+    for name, sees in ("LEAD", False), ("SECOND", True):
+        visitor = await console.user(name)
+        text = (await card_of(visitor, approval)).text
+        assert ("777.00" in text, "888.00" in text, "5.00" in text) == (sees, sees, True)
+        assert (approval.id in (await visitor.open(q="777.00")).text) == sees
+
+
+async def test_no_one_is_told_the_index_of_a_rule(console, change):
+    agent, operator = console.agent, await console.operator()
+    told = await agent.error("update_entity", **change(CreditLimit=5))
+    await (await (await console.user("LEAD")).open()).press("Approve")
+    done = await agent.call("complete_approval", approvalId=told["approvalId"])
+    await agent.error("query_entity", entitySet="Products")
+    pages = [await operator.open(each) for each in (f"/changes/{done['changeId']}/undo", "/audit")]
+    for text in told["message"], *(each.text for each in pages):
+        assert ("wants an approver for changing CreditLimit" in text, "rules[" in text) == (True, False)
+    assert "The policy denies read on Products" in pages[1].text
+
+
+async def test_an_approval_says_that_its_change_was_undone(console, change):
+    approval = await pending_approval(console.agent, "update_entity", **change(City="Bonn"))
+    operator = await console.operator()
+    await (await card_of(operator, approval)).press("Confirm")
+    await console.agent.call("complete_approval", approvalId=approval.id)
+    await (await (await operator.open("/changes")).follow("Undo…")).press("Undo this change")
+    assert "It ran. This change has been undone." in (await card_of(operator, approval)).text
+
+
+@pytest.mark.parametrize(("new", "ratio"), [(5, "-99.9%"), (0, "-100%"), (398_001, "up under 0.1%")])
+async def test_a_ratio_is_not_rounded_to_all_or_nothing(console, change, set_limit, new, ratio):
+    set_limit("398000.00")
+    approval = await pending_approval(console.agent, "update_entity", **change(CreditLimit=new))
+    assert (await card_of(await console.operator(), approval)).texts("//*[@class='ratio']") == [ratio]
+
+
+async def test_an_approval_that_only_repeated_a_change_does_not_say_that_it_ran(console, tmp_path):
+    rewrite_policy(tmp_path, {"operations": "create", "effect": "confirm"})
+    agent, operator = console.agent, await console.operator()
+    call = {"entitySet": "Customers", "data": {"Name": "Twice", "Country": "DE"}}
+    both = [
+        await pending_approval(agent, "create_entity", **call, **more) for more in ({}, {"preview": False})
+    ]
+    for each in both:
+        await (await card_of(operator, each)).press("Confirm")
+    for each in both:
+        await agent.call("complete_approval", approvalId=each.id)
+    (entry,), page = await gate_of(agent).journal.list(), await card_of(operator, both[1])
+    assert (page.texts(BADGE), f"repeats change {entry.id}" in page.text) == (["Not sent twice"], True)

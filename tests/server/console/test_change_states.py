@@ -259,3 +259,41 @@ def test_with_demo_an_abap_write_is_undone_from_another_process():
     change_id = json.loads(spile("call", "sap_write_source", json.dumps(edit)))["changeId"]
     assert json.loads(spile("undo", change_id))["undone"] == change_id
     assert "* 5 /" in spile("call", "sap_read_source", json.dumps({"objectName": PRICING}))
+
+
+async def test_a_change_and_its_undo_name_the_row_and_write_amounts_alike(console, demo, customer, change):
+    demo.put("Customers", customer() | {"CreditLimit": "90000.00"})
+    ann, unit = acting_as(console.agent, signed_in("ann")), customer()["Currency"]
+    done = await approved(ann, "update_entity", **change(CreditLimit=999000))
+    page = await (await console.user("ann")).open(f"/changes/{done['changeId']}")
+    amounts = [f"90,000.00 {unit}", f"999,000.00 {unit}"]
+    for each, order in (page, amounts), (await page.follow("Undo…"), amounts[::-1]):
+        assert each.texts("//*[@class='value']") == order
+        assert each.texts("//h3/*[@class='name']") == [customer()["Name"]]
+    address = demo.sales_url.rstrip("/")
+    for_approver = await (await console.user("LEAD")).open(f"/changes/{done['changeId']}")
+    assert (address in page.text, address in for_approver.text) == (False, True)
+
+
+async def test_a_mass_change_says_how_its_rows_fared(console, demo):
+    agent, statement = console.agent, "select CustomerID, 'Mass' as Name from Customers order by 1 limit 3"
+    approval = await pending_approval(agent, "bulk_change", entitySet="Customers", op="update", sql=statement)
+    demo.put("Customers", min(demo.rows("Customers"), key=lambda row: row["CustomerID"]) | {"Name": "Other"})
+    await gate_of(agent).approvals.confirm(approval, "me")
+    done = await agent.call("complete_approval", approvalId=approval.id)
+    page = await (await console.operator()).open(f"/changes/{done['changeId']}")
+    assert "Rows: 2 changed, 0 unchanged, 1 failed, 1 of those skipped as changed meanwhile" in page.text
+
+
+async def test_a_refused_undo_of_a_batch_shows_every_row_in_its_way(console, demo):
+    rows = demo.rows("Customers")[:3]
+    changes = [
+        {"op": "update", "entitySet": "Customers", "key": each["CustomerID"], "data": {"Name": "Batch"}}
+        for each in rows
+    ]
+    await console.agent.call("apply_changes", changes=changes)
+    for number in 0, 2:
+        demo.put("Customers", rows[number] | {"Name": f"Other {number}"})
+    refused = await (await (await console.operator()).open("/changes")).follow("Undo…")
+    assert refused.texts("//section[@class='card']//td") == ["Other 0", "Other 2"]
+    assert rows[2]["CustomerID"] in refused.texts("//section[@class='card']//h3")[1]

@@ -33,7 +33,7 @@ from spile.gate.approvals.steps import ReadCheck
 from spile.gate.audit.approval_history import events_since_approval
 from spile.gate.audit.chain import HashChain
 from spile.gate.audit.log import AuditLog
-from spile.gate.policy.decision import PolicyDecision
+from spile.gate.policy.decision import PolicyDecision, plain_reason
 from spile.gate.policy.model import Policy
 from spile.gate.request import COMPLETE_APPROVAL, ApprovedList, GateRequest
 from spile.store.records import fingerprint
@@ -175,9 +175,12 @@ class ApprovalChecker:
         *,
         has_started: bool,
         used: bool,
+        repeats: str,
     ) -> None:
         """Store how a call under an approval ended. It never raises: the caller must hear of that end."""
-        outcome = ApprovalOutcome(1, error.code, error.message) if error else ApprovalOutcome(1)
+        outcome = (
+            ApprovalOutcome(1, error.code, error.message) if error else ApprovalOutcome(1, repeats=repeats)
+        )
         if error and error.code in STALE_CODES and not has_started:
             proposal = approval.proposal
             outcome = (plan and stale_by_plan(proposal, plan)) or stale_by_error(proposal, error)
@@ -228,7 +231,7 @@ class ApprovalChecker:
             command += " --as NAME --policy FILE"
             listed = self._policy().identity.approvers
             who = "An approver" if listed else "An approver (none is listed yet: `spile approver add`)"
-        opening = "The prompt was declined." if declined else approval.proposal.reason
+        opening = "The prompt was declined." if declined else plain_reason(approval.proposal.reason)
         route = f"{who} can run `{command}` or use the console; then call {COMPLETE_APPROVAL}."
         return SpileError("approval_required", f"{opening} Nothing was done. {route}", approvalId=approval.id)
 

@@ -1,13 +1,12 @@
 """A proposal as plain text for the person who decides. It shows the plan, never the agent's account of it."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import UNSET
 
 from spile.core.plan import Change, FieldChange
-from spile.gate.approvals.records import Approval, Proposal
+from spile.gate.approvals.records import Approval
 from spile.gate.approvals.steps import (
     ReadCheck,
     ShownStep,
@@ -16,12 +15,11 @@ from spile.gate.approvals.steps import (
     notable_first,
     shown_steps,
 )
+from spile.gate.policy.decision import plain_reason
 from spile.util import jsonio
 from spile.util.text import local_time
 
 _MAX_PROMPT_LENGTH = 6_000
-_BY_RULE = re.compile(r"The policy's rules\[\d+\] says (approve|confirm) for (?:(\w+) on )?(.*)\.")
-_DOING = {"read": "reading", "export": "exporting", "create": "creating", "update": "changing"}
 
 
 def proposal_lines(
@@ -35,7 +33,7 @@ def proposal_lines(
     `rejections` are of the same call, and `changes` those that the reader may see, if not all.
     """
     proposal = approval.proposal
-    lines = [f"{proposal.user} wants to run {proposal.tool}. {plain_reason(proposal)}"]
+    lines = [f"{proposal.user} wants to run {proposal.tool}. {plain_reason(proposal.reason)}"]
     lines.extend(
         f"System {name}{' (PRODUCTION)' * (name in proposal.production)}: {label}"
         for name, label in proposal.system_labels.items()
@@ -75,21 +73,10 @@ def confirmation_prompt(
     return None
 
 
-def plain_reason(proposal: Proposal) -> str:
-    """Why a person is asked. The stored reason names the rule by its index, which suits only its author."""
-    if not (found := _BY_RULE.fullmatch(proposal.reason)):
-        return proposal.reason
-    effect, operation, subject = found.groups()
-    if operation:
-        entity_set, _, field = subject.partition(".")
-        subject = f"{_DOING.get(operation, operation)} {f'{field} of ' * bool(field)}{entity_set}"
-    return f"The policy wants {'an approver' if effect == 'approve' else 'a confirmation'} for {subject}."
-
-
 def rejection_text(earlier: Approval) -> str:
     rejection = earlier.rejection
     assert rejection is not None
-    said = f" {rejection.note}" * bool(rejection.note)
+    said = f' The reason was "{rejection.note}".' * bool(rejection.note)
     return f"{rejection.by} rejected the same call before, at {local_time(rejection.time)}.{said}"
 
 

@@ -61,6 +61,7 @@ class Proposal(Struct, frozen=True, omit_defaults=True, rename="camel"):
     systems: list[ProposedSystem] | None = None  # None as version 0.1.0 stored it, which covers no call
     has_list: bool = False  # `changes` are the summary of a stored list, whose key is `basis`
     background: ProposalBackground | None = None  # None as version 0.1.0 stored it
+    scopes: list[str] = []  # the caller's, by which rules can match
 
     @property
     def fingerprint(self) -> str:
@@ -107,8 +108,9 @@ class ApprovalOutcome(Struct, frozen=True, omit_defaults=True):
     format: Literal[1]
     code: str = ""  # of the error; empty after a success
     message: str = ""
-    stale: bool = False  # the call would not be the one that was shown
+    stale: bool = False  # the call would not be the one that was shown, or the policy would stop it
     present: dict[str, dict[str, Any]] = {}  # by target and field: the values that differ from the old ones
+    repeats: str = ""  # the id of the earlier change that answered it, so that nothing was sent
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,6 +194,7 @@ def encode_proposal(
         systems=proposed_systems(plan),
         has_list=plan.job is not None,
         background=background,
+        scopes=sorted(request.caller.scopes),
     )
     return encode_record(proposal)
 

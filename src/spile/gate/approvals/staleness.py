@@ -7,7 +7,9 @@ from msgspec import UNSET
 
 from spile.core.plan import Plan
 from spile.errors import SpileError
-from spile.gate.approvals.records import ApprovalOutcome, Proposal
+from spile.gate.approvals.records import Approval, ApprovalOutcome, Proposal
+from spile.gate.policy.decision import PolicyDecision, plain_reason
+from spile.gate.policy.model import Identity
 from spile.store.records import fingerprint
 
 STALE_CODES = ("conflict", "not_found")
@@ -38,6 +40,28 @@ def stale_by_error(proposal: Proposal, error: SpileError) -> ApprovalOutcome:
         return ApprovalOutcome(1, error.code, error.message, stale=True)
     first = min(named, key=error.message.index, default="")
     return _with_present_values(proposal, {first: error.details["present"]})
+
+
+def stale_by_policy(
+    approval: Approval, decision: PolicyDecision, identity: Identity
+) -> ApprovalOutcome | None:
+    """What the policy, as it is now, demands beyond what the approval gives or can give."""
+    if decision.level == "approve" and approval.proposal.level == "confirm":
+        message = "The policy has changed since this was asked for, and wants an approver for it."
+        return ApprovalOutcome(1, "approver_missing", message, stale=True)
+    given = approval.decision
+    if given is None or given.how == "confirmation" or not identity.approvers:  # as without a policy file
+        return None
+    if given.by.casefold() in decision.excluded or not identity.lists_approver(given.by):
+        message = f"The policy has changed, and does not let {given.by} approve this."
+        return ApprovalOutcome(1, "approver_not_listed", message, stale=True)
+    return None
+
+
+def stale_by_denial(error: SpileError) -> ApprovalOutcome:
+    return ApprovalOutcome(
+        1, error.code, f"It is no longer allowed. {plain_reason(error.message)}", stale=True
+    )
 
 
 def _with_present_values(proposal: Proposal, rows: Mapping[str, Mapping[str, Any]]) -> ApprovalOutcome:

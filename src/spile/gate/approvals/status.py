@@ -17,6 +17,7 @@ StatusName = Literal[
     "expired",
     "running",
     "ran",
+    "repeated",
     "incomplete",
     "failed",
     "stopped",
@@ -27,6 +28,7 @@ StatusName = Literal[
 _LABELS = {
     "pending": "Waiting",
     "running": "Not finished",
+    "repeated": "Not sent twice",
     "stopped": "Stopped for approval",
     "unknown": "Outcome unknown",
 }
@@ -95,10 +97,14 @@ def _ending(approval: Approval, change: JournalEntry | None) -> tuple[StatusName
         reason = change.status.failure
         if change.status.needed_approval:
             name, reason = "stopped", ""
+        elif change.state != change.status.outcome or change.status.needs_activating:
+            reason = f"{reason} {change.status.explanation}".strip()
     elif approval.state != "used":
         return None
     elif outcome is None:
         return "used", ""
+    elif outcome.repeats:
+        return "repeated", f"It repeats change {outcome.repeats}, so nothing was sent."
     else:  # a read, an extension, or a write that was stopped before it was journalled
         name = {"": "ran", "outcome_unknown": "unknown", "approval_required": "stopped"}.get(
             outcome.code, "failed"

@@ -10,7 +10,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from spile.core.plan import Change, FieldChange, SetTouch
-from spile.core.row_facts import RowFacts, SetFacts
+from spile.core.row_facts import PlanFacts, RowFacts, SetFacts
 from spile.gate.approvals.records import Approval, ProposalBackground
 from spile.util import jsonio
 from spile.util.text import shortened
@@ -18,6 +18,7 @@ from spile.util.text import shortened
 ReadCheck = Callable[[SetTouch], bool]  # whether the viewer may see these fields
 
 _MAX_DIGITS = 40  # of an amount that is written out, on either side of its point
+_LEAST_RATIO = Decimal("0.001")
 _MAX_VALUE_LENGTH = 80  # in a name, or in what a deleted part holds
 
 
@@ -60,20 +61,22 @@ class ShownStep:
 
 def shown_steps(approval: Approval, changes: Sequence[Change], may_read: ReadCheck) -> list[ShownStep]:
     """The steps in the order of sending. `changes` are the proposal's, as far as the viewer may see them."""
-    builder, steps = _StepBuilder(approval, may_read), list[ShownStep]()
-    for change in changes:
-        if steps and _goes_with(change, steps[-1].change):
-            steps[-1].parts.append(builder.part(change, steps[-1]))
-        else:
-            steps.append(builder.step(change, len(steps) + 1))
+    proposal = approval.proposal
+    background = proposal.background or ProposalBackground()
+    touches = [each for each in proposal.touches if isinstance(each, SetTouch)]
+    present = approval.outcome.present if approval.outcome else {}
+    steps = _StepBuilder(background.facts, may_read, touches, background.causes, present).steps(changes)
     # A mass change's heading and totals are named after their set, and are no steps of their own.
-    own = (
-        each for each in steps if not (approval.proposal.has_list and each.change.target == each.entity_set)
-    )
+    own = (each for each in steps if not (proposal.has_list and each.change.target == each.entity_set))
     if all(each.is_cause for each in own):
         for each in steps:
             each.is_cause = False
     return steps
+
+
+def steps_of_change(changes: Sequence[Change], facts: PlanFacts, may_read: ReadCheck) -> list[ShownStep]:
+    """The steps of a journalled write, or of its undo."""
+    return _StepBuilder(facts, may_read, (), (), {}).steps(changes)
 
 
 def notable_first(steps: Sequence[ShownStep]) -> list[ShownStep]:
@@ -96,18 +99,30 @@ def _goes_with(change: Change, parent: Change) -> bool:
 class _StepBuilder:
     """The builder of one viewer's steps. Every fact passes `_values`, which drops what they may not read."""
 
-    def __init__(self, approval: Approval, may_read: ReadCheck) -> None:
-        proposal = approval.proposal
-        background = proposal.background or ProposalBackground()
-        self._may_read = may_read
-        self._sets, self._rows, self._causes = background.facts.sets, background.facts.rows, background.causes
-        self._touches = [each for each in proposal.touches if isinstance(each, SetTouch)]
-        self._present = approval.outcome.present if approval.outcome else {}
+    def __init__(
+        self,
+        facts: PlanFacts,
+        may_read: ReadCheck,
+        touches: Sequence[SetTouch],
+        causes: Sequence[SetTouch],
+        present: Mapping[str, Mapping[str, Any]],
+    ) -> None:
+        self._sets, self._rows, self._may_read = facts.sets, facts.rows, may_read
+        self._touches, self._causes, self._present = touches, causes, present
         self._deleted_parts = defaultdict(list)
         for target, row in self._rows.items():
             self._deleted_parts[row.deleted_with, row.entity_set].append(target)
 
-    def step(self, change: Change, number: int) -> ShownStep:
+    def steps(self, changes: Sequence[Change]) -> list[ShownStep]:
+        steps: list[ShownStep] = []
+        for change in changes:
+            if steps and _goes_with(change, steps[-1].change):
+                steps[-1].parts.append(self._part(change, steps[-1]))
+            else:
+                steps.append(self._step(change, len(steps) + 1))
+        return steps
+
+    def _step(self, change: Change, number: int) -> ShownStep:
         row = self._row(change.target)
         step = ShownStep(number, change, row.entity_set if self._touches else "")
         causes = [each for each in self._causes if _is_of(each, change, row)]
@@ -128,9 +143,9 @@ class _StepBuilder:
             step.change = replace(change, fields=fields)
         return step
 
-    def part(self, change: Change, parent: ShownStep) -> ShownStep:
+    def _part(self, change: Change, parent: ShownStep) -> ShownStep:
         """The delete of one part, or of all the parts in one set."""
-        step = self.step(change, parent.number)
+        step = self._step(change, parent.number)
         parent.is_cause |= step.is_cause
         if group := self._deleted_parts.get((parent.change.target, change.target)):
             step.holds = [f"{each}: {self._contents(change.system, each)}" for each in group]
@@ -157,8 +172,7 @@ class _StepBuilder:
             same_unit = old.partition(" ")[2] == new.partition(" ")[2]
             first, second = Decimal(str(field.old)), Decimal(str(field.new))
             if same_unit and first and first != second:
-                ratio = (second - first) / abs(first)
-                step.ratios[name] = f"{ratio:+,.{int(abs(ratio) < 1)}%}".replace(".0%", "%")
+                step.ratios[name] = _percent((second - first) / abs(first))
         return FieldChange(name, old, new)
 
     def _amounts(
@@ -217,6 +231,14 @@ def _is_of(touch: SetTouch, change: Change, row: RowFacts) -> bool:
 
 def _overlaps(path: str, others: Sequence[str]) -> bool:
     return any(f"{path}/".startswith(f"{each}/") or each.startswith(f"{path}/") for each in others)
+
+
+def _percent(ratio: Decimal) -> str:
+    """Never rounded to no change, nor to the loss of everything."""
+    if abs(ratio) < _LEAST_RATIO:
+        return f"{'up' if ratio > 0 else 'down'} under {_LEAST_RATIO:.1%}"
+    ratio = max(ratio, _LEAST_RATIO - 1) if ratio > -1 else ratio
+    return f"{ratio:+,.{int(abs(ratio) < 1)}%}".replace(".0%", "%")
 
 
 def _number(value: Any) -> Decimal | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from spile.gate.audit.lines import UNREADABLE_LINE, DetailedAuditLine, decode_detailed_line
 from spile.gate.audit.search_words import SearchWord
+from spile.gate.policy.decision import plain_reason
 from spile.util import jsonio
 
 # Says whether a reader may see the keys of a service's entity set.
@@ -68,7 +69,7 @@ class LoggedCall:
     @property
     def reason(self) -> str:
         """The reason for the decision, which can name a row."""
-        reason = self.line.reason
+        reason = plain_reason(self.line.reason)
         return _KEY.sub("", reason) if "(" in reason and not self._may_see_touched_keys() else reason
 
     @property

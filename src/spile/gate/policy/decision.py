@@ -1,5 +1,6 @@
 """The policy's decision on a call, and the error codes that count as denials."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
@@ -9,6 +10,10 @@ ApprovalLevel = Literal["confirm", "approve"]
 
 # Denials by rule, as opposed to calls that failed.
 DENIAL_CODES: frozenset[DenialCode] = frozenset(get_args(DenialCode))
+
+_ASKED_BY_RULE = re.compile(r"The policy's rules\[\d+\] says (approve|confirm) for (?:(\w+) on )?(.*)\.")
+_DENIED_BY_RULE = re.compile(r"The policy's rules\[\d+\] denies")
+_DOING = {"read": "reading", "export": "exporting", "create": "creating", "update": "changing"}
 
 
 @dataclass(slots=True)
@@ -31,3 +36,16 @@ class PolicyDecision:
     def exclude(self, *names: str) -> None:
         """Forbid these users to approve the call."""
         self.excluded.update(name.casefold() for name in names if name)
+
+
+def plain_reason(text: str) -> str:
+    """The text without the index of the rule that it cites, which suits only the policy's author."""
+    return _DENIED_BY_RULE.sub("The policy denies", _ASKED_BY_RULE.sub(_what_is_wanted, text))
+
+
+def _what_is_wanted(found: re.Match[str]) -> str:
+    effect, operation, subject = found.groups()
+    if operation:
+        entity_set, _, name = subject.partition(".")
+        subject = f"{_DOING.get(operation, operation)} {f'{name} of ' * bool(name)}{entity_set}"
+    return f"The policy wants {'an approver' if effect == 'approve' else 'a confirmation'} for {subject}."

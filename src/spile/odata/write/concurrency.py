@@ -142,9 +142,10 @@ def check_unchanged(context: WriteContext, edit: RowEdit, fresh: BackendRow) -> 
 
 
 def _changed_since_write(context: WriteContext, row: BackendRow, names: list[str]) -> SpileError:
-    """The refusal of an undo. `changed` tells which of the `present` values stand in its way."""
+    """The refusal of an undo. `changed` tells which `present` values of the `row` stand in its way."""
     error = conflict_error(context, row, names, "that change")
     error.message += f" Changed: {context.field_names(row.scope, names)}."
+    error.details["row"] = context.label(row.scope, row.key)
     error.details["changed"] = [name for name in names if name in error.details["present"]]
     return error
 

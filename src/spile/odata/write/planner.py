@@ -165,6 +165,9 @@ def _joined_failures(failures: Mapping[int, SpileError]) -> SpileError:
     first.details["failedChange"] = min(failures)
     if len(failures) > 1:
         first.details["failedChanges"] = sorted(failures)
+    others = (each.details for _, each in sorted(failures.items())[1:] if each.details.get("changed"))
+    if further := {each["row"]: {name: each["present"][name] for name in each["changed"]} for each in others}:
+        first.details["furtherRows"] = further  # that stand in the way of an undo
     return first
 
 

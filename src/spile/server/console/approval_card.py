@@ -7,8 +7,7 @@ from functools import cache, partial
 from msgspec import UNSET
 
 from spile.core.caller import Caller
-from spile.gate.approvals.proposal_text import plain_reason
-from spile.gate.approvals.records import Approval
+from spile.gate.approvals.records import Approval, ProposalBackground
 from spile.gate.approvals.status import ApprovalStatus
 from spile.gate.approvals.steps import ShownStep, WrittenAmount, count_steps, notable_first, shown_steps
 from spile.server.console.pages.changes import readable_changes
@@ -27,10 +26,6 @@ class ApprovalCard:
     status: ApprovalStatus
     steps: Sequence[ShownStep]  # the notable ones first, except in a mass change
     deciders: str
-
-    @property
-    def reason(self) -> str:
-        return plain_reason(self.approval.proposal)
 
     @property
     def summary(self) -> str:
@@ -69,9 +64,10 @@ async def cards_of(request: ConsoleRequest, approvals: Sequence[Approval]) -> li
 
     def card(approval: Approval) -> ApprovalCard:
         proposal = approval.proposal
-        approves = user.may_approve(proposal, identity)
-        changes = proposal.changes if approves else readable_changes(request, proposal.base, proposal.changes)
-        steps = shown_steps(approval, changes, as_decider if approves or user.is_operator else as_caller)
+        may_read = as_decider if user.is_operator or user.may_approve(proposal, identity) else as_caller
+        facts = (proposal.background or ProposalBackground()).facts
+        changes = readable_changes(request, proposal.base, proposal.changes, facts, may_read)
+        steps = shown_steps(approval, changes, may_read)
         eligible = [name for name in identity.approvers if name.casefold() not in proposal.excluded]
         return ApprovalCard(
             approval,

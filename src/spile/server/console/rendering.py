@@ -13,6 +13,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from spile.errors import SpileError
 from spile.gate.approvals.proposal_text import escape_unprintable
+from spile.gate.policy.decision import plain_reason
 from spile.server.console.side_by_side import side_by_side
 from spile.util import jsonio
 from spile.util.text import local_time
@@ -79,6 +80,7 @@ def _environment() -> Environment:
         json=jsonio.to_text,
         side_by_side=side_by_side,
         from_now=_from_now,
+        plain=plain_reason,
         clock=local_time,
         grouped="{:,}".format,
     )

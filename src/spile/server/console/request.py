@@ -114,7 +114,7 @@ class ConsoleRequest:
             each.id: each.proposal
             for caller in self.user.callers
             for each in await self.gate.approvals.list(caller, only_open=True, limit=_NO_LIMIT)
-            if each.state == "approved"
+            if each.state == "approved" and not (each.outcome and each.outcome.stale)
         }
         if not approved:
             return {}

@@ -61,11 +61,19 @@ class StoredJob:
 
 async def load_job(call: ToolCall, change_id: str) -> StoredJob:
     """One of the caller's own jobs."""
-    entry, store = await call.workspace.gate.journal.get(change_id, call.caller), call.workspace.store.jobs
-    if not (starts := await store.read(f"start {entry.id}", JobStart)):
+    entry = await call.workspace.gate.journal.get(change_id, call.caller)
+    if (job := await find_job(call.workspace, entry.id)) is None:
         raise SpileError("not_found", f"Change {entry.id} is no mass change.", target="changeId")
-    ends, undos = await store.read(f"end {entry.id}", JobEnd), await store.read(f"undos {entry.id}", str)
-    job = JobLog(store, entry.id, await store.load_list(starts[0].list_key, ChangeList))
+    return job
+
+
+async def find_job(workspace: Workspace, change_id: str) -> StoredJob | None:
+    """The job with this id, whoever began it."""
+    store = workspace.store.jobs
+    if not (starts := await store.read(f"start {change_id}", JobStart)):
+        return None
+    ends, undos = await store.read(f"end {change_id}", JobEnd), await store.read(f"undos {change_id}", str)
+    job = JobLog(store, change_id, await store.load_list(starts[0].list_key, ChangeList))
     await job.refresh()
     return StoredJob(job, starts[0], ends[0] if ends else None, undos)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -11,7 +12,9 @@ from starlette.responses import Response
 
 from spile.core.caller import Caller
 from spile.core.plan import Change, FieldChange, SetTouch, ToolClient
+from spile.core.row_facts import PlanFacts
 from spile.errors import SpileError
+from spile.gate.approvals.steps import ReadCheck, ShownStep, steps_of_change
 from spile.gate.journal import JournalEntry
 from spile.server.console.rendering import redirect
 from spile.server.console.request import ConsoleRequest
@@ -44,8 +47,11 @@ async def show_list(request: ConsoleRequest) -> Response:
 
 async def show(request: ConsoleRequest, error: SpileError | None = None) -> Response:
     [entry] = await _with_activations(request, [await find_change(request, request.path_id)])
-    changes = readable_changes(request, entry.tool, entry.changes)
-    return await request.render("change", error, entry=entry, changes=changes)
+    may_read = cache(partial(request.gate.may_read, request.user.caller))
+    changes = readable_changes(request, entry.tool, entry.changes, entry.facts, may_read)
+    steps, counts = _steps(request, entry, changes), await _job_counts(request, entry)
+    obstacles = _obstacles(error.details) if error else {}
+    return await request.render("change", error, entry=entry, steps=steps, counts=counts, obstacles=obstacles)
 
 
 async def preview(request: ConsoleRequest) -> Response:
@@ -54,9 +60,9 @@ async def preview(request: ConsoleRequest) -> Response:
         shown = await _preview(request, entry, caller)
     except SpileError as error:
         return await show(request, error)
-    changes = msgspec.convert(shown["preview"], list[Change])
+    steps = _steps(request, entry, msgspec.convert(shown["preview"], list[Change]))
     notes = shown.get("notes", ())
-    return await request.render("undo", entry=entry, changes=changes, notes=notes, shown=fingerprint(shown))
+    return await request.render("undo", entry=entry, steps=steps, notes=notes, shown=fingerprint(shown))
 
 
 async def undo(request: ConsoleRequest) -> Response:
@@ -72,7 +78,9 @@ async def undo(request: ConsoleRequest) -> Response:
     return redirect(f"/changes/{entry.id}")
 
 
-def readable_changes(request: ConsoleRequest, tool: str, changes: Sequence[Change]) -> Sequence[Change]:
+def readable_changes(
+    request: ConsoleRequest, tool: str, changes: Sequence[Change], facts: PlanFacts, may_read: ReadCheck
+) -> Sequence[Change]:
     """The changes without the old values that a rule forbids the user to read.
 
     Stored changes hold every old value, and a write must be no way round such a rule.
@@ -81,8 +89,9 @@ def readable_changes(request: ConsoleRequest, tool: str, changes: Sequence[Chang
         return changes
 
     def shown(change: Change, field: FieldChange) -> FieldChange:
-        touch = SetTouch(change.system, change.target.partition("(")[0], "read", (field.field,))
-        if request.gate.may_read(request.user.caller, touch):
+        row = facts.rows.get(change.target)
+        entity_set = row.entity_set if row else change.target.partition("(")[0]
+        if may_read(SetTouch(change.system, entity_set, "read", (field.field,))):
             return field
         return FieldChange(field.field) if tool == UNDO_TOOL else FieldChange(field.field, new=field.new)
 
@@ -99,6 +108,27 @@ async def find_change(request: ConsoleRequest, change_id: str) -> JournalEntry:
             if user.may_see((await request.gate.approvals.get(entry.approval_id)).proposal, request.identity):
                 return entry
     raise journal.no_such_change(change_id)
+
+
+def _steps(request: ConsoleRequest, entry: JournalEntry, changes: Sequence[Change]) -> list[ShownStep]:
+    check = request.gate.may_show if request.user.is_operator else request.gate.may_read
+    return steps_of_change(changes, entry.facts, cache(partial(check, request.user.caller)))
+
+
+def _obstacles(refusal: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The present values for which an undo was refused, by row and field."""
+    first = {name: refusal["present"][name] for name in refusal.get("changed", ()) if "present" in refusal}
+    return {**({refusal["row"]: first} if first else {}), **refusal.get("furtherRows", {})}
+
+
+async def _job_counts(request: ConsoleRequest, entry: JournalEntry) -> dict[str, int]:
+    """How the rows of a mass change have fared. Empty for any other write."""
+    if not entry.is_job:
+        return {}
+    from spile.tools.bulk.jobs import find_job
+    from spile.tools.bulk.reports import job_counts
+
+    return job_counts(job.log) if (job := await find_job(request.toolbox.workspace, entry.id)) else {}
 
 
 async def _own_change(request: ConsoleRequest) -> tuple[JournalEntry, Caller]:
