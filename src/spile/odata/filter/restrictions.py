@@ -18,6 +18,8 @@ _ALLOWED_IN_V4 = _ALLOWED | {"interval": ([["eq"], *_RANGES], "one eq, or one lo
 def check(scope: Scope, node: Node) -> None:
     """Raise unless a checked filter meets the set's restrictions."""
     entity_set = scope.entity_set
+    if not (entity_set.required_in_filter or entity_set.requires_filter or entity_set.filter_restrictions):
+        return
     uses: dict[str, list[Node]] = {}
     for condition in terms_of("and", node):
         for name in {path_text(field.path) for field in fields_in(condition)}:

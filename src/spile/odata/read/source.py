@@ -308,7 +308,10 @@ def list_options(
         options.pop("$select", None)
     order = [sort.text() for sort in sorts] if source.accepts(order_option(sorts)) else []
     if source.accepts("key order"):
-        ties = tie_breakers(source.scope, sorts, identity_fields(selection))
+        ties = selection.fact(
+            ("ties", source.scope.entity_set.name, order_option(sorts)),
+            lambda: tie_breakers(source.scope, sorts, identity_fields(selection)),
+        )
         order += [f"{name} desc" for name in ties] if ties_descend else ties
     return options | {"$orderby": ",".join(order)} if order else options
 
