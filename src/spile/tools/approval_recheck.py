@@ -62,6 +62,8 @@ async def _require_same_settings(toolbox: Toolbox, proposal: Proposal) -> None:
     same = proposal.background.visibility == visibility_fingerprint(workspace.settings)
     for each in proposal.systems or ():
         known = same and workspace.settings.system(each.name) is not None
+        if known and "/" in each.name:  # a service's address comes from its system's catalog
+            await workspace.services.find_service(_caller_of(proposal), each.name)
         same = known and (await workspace.identity_of(each.name)).matches(each.fingerprint)
     if not same:
         raise SpileError("unsupported", "These settings would not give the same plan.")
@@ -69,9 +71,7 @@ async def _require_same_settings(toolbox: Toolbox, proposal: Proposal) -> None:
 
 async def _compare(toolbox: Toolbox, approval: Approval) -> ApprovalOutcome | None:
     proposal, gate = approval.proposal, toolbox.workspace.gate
-    # The caller's token is not stored, so a system that needs it cannot be read.
-    subject = "" if proposal.caller == proposal.user else proposal.caller
-    caller = Caller(proposal.user, frozenset(proposal.scopes), subject)
+    caller = _caller_of(proposal)
     try:
         if proposal.has_list:
             return stale_by_policy(approval, gate.check_job(caller, proposal.touches), gate.policy.identity)
@@ -86,6 +86,12 @@ async def _compare(toolbox: Toolbox, approval: Approval) -> ApprovalOutcome | No
             raise
         return stale_by_error(proposal, error)
     return stale_by_policy(approval, decision, gate.policy.identity) or stale_by_plan(proposal, plan)
+
+
+def _caller_of(proposal: Proposal) -> Caller:
+    """Their token is not stored, so a system that needs it cannot be read."""
+    subject = "" if proposal.caller == proposal.user else proposal.caller
+    return Caller(proposal.user, frozenset(proposal.scopes), subject)
 
 
 def _is_denied_by_policy(toolbox: Toolbox, proposal: Proposal, error: SpileError) -> bool:

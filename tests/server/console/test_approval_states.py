@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from spile.core.caller import local_caller
 from tests.server.console.conftest import RULES
 from tests.support.abap import PRICING
 from tests.support.command import run
@@ -327,3 +328,23 @@ async def test_an_approval_that_only_repeated_a_change_does_not_say_that_it_ran(
         await agent.call("complete_approval", approvalId=each.id)
     (entry,), page = await gate_of(agent).journal.list(), await card_of(operator, both[1])
     assert (page.texts(BADGE), f"repeats change {entry.id}" in page.text) == (["Not sent twice"], True)
+
+
+async def test_a_console_of_its_own_checks_a_service_from_a_catalog(demo, customer, change, tmp_path):
+    policy = write_policy(tmp_path, {"rules": RULES})
+    settings = {"gateways": {"erp": {"url": demo.url, "write": True}}, "policy_file": policy}
+    async with agent_for(tmp_path, write_enabled=True, **settings) as server:
+        server.caller = local_caller()
+        approval = await pending_approval(server, "update_entity", **change(City="Bonn"))
+    demo.put("Customers", customer() | {"City": "Ulm"})
+    async with agent_for(tmp_path, write_enabled=True, **settings) as agent, console_of(agent) as console:
+        page = await card_of(await console.operator(), approval)
+    assert (page.texts(BADGE), page.texts("//*[@class='present']")) == (["Stale"], ["Now Ulm"])
+
+
+async def test_a_batch_whose_row_is_gone_is_stale_and_has_not_failed(console, change):
+    steps = [{"op": "update", **change(City="Bonn")}, {"op": "delete", "entitySet": "Orders", "key": "1"}]
+    approval = await pending_approval(console.agent, "apply_changes", changes=steps)
+    await console.agent.call("delete_entity", entitySet="Orders", key="1")
+    (said,) = (await card_of(await console.operator(), approval)).texts(STATUS)
+    assert said.startswith("It can no longer run. Step 2: Orders('1') does not exist.")

@@ -1,5 +1,6 @@
 """The ways in which a call, planned again, can differ from the proposal that a person was shown."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from spile.gate.policy.model import Identity
 from spile.store.records import fingerprint
 
 STALE_CODES = ("conflict", "not_found")
+_FAILED_STEPS = re.compile(r"Change(s? [\d, ]+) failed\.")
 _CHANGED = "The data has changed since this was asked for."
 _CHANGED_ELSEWHERE = "The data has changed since this was asked for, in a part that is not shown here."
 
@@ -37,7 +39,9 @@ def stale_by_error(proposal: Proposal, error: SpileError) -> ApprovalOutcome:
     """What an error with one of `STALE_CODES` says. Its present values are of the first row that it names."""
     named = [each.target for each in proposal.changes if f"{each.target} has changed" in error.message]
     if "present" not in error.details:
-        return ApprovalOutcome(1, error.code, error.message, stale=True)
+        # A batch's error reads as if its steps had been tried.
+        cause = _FAILED_STEPS.sub(r"Step\1:", error.message.removeprefix("No change was made. "))
+        return ApprovalOutcome(1, error.code, f"It can no longer run. {cause}", stale=True)
     first = min(named, key=error.message.index, default="")
     return _with_present_values(proposal, {first: error.details["present"]})
 
