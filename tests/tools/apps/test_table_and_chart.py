@@ -28,7 +28,7 @@ async def draw(host, answer, **facts):
     """An answer that the sample data would not give, and what Spile says of it in `_meta`."""
     await host.mount("query_entity")
     text = answer if isinstance(answer, str) else json.dumps(answer)
-    meta = {f"spile/{name}": fact for name, fact in facts.items()}
+    meta = {f"spile/{name}": fact for name, fact in ({"types": {}} | facts).items()}
     await host.deliver({}, {"content": [{"type": "text", "text": text}], "_meta": meta})
 
 
@@ -190,6 +190,38 @@ async def test_text_of_digits_is_no_number(host):
 async def test_without_the_facts_totals_are_a_plain_table(host):
     await draw(host, {"columns": ["currency", "total"], "rows": [["EUR", "1.00"], ["JPY", "900"]]})
     assert (await host.column("total"), await host.view.locator("figure").count()) == (["1.00", "900"], 0)
+
+
+async def test_a_host_that_drops_meta_gets_the_same_heading_and_chart(host):
+    orders = {"entitySet": "Orders", "measures": TOTAL}
+    months = orders | {"groupBy": ["month(orderDate) as m"], "filter": "orderDate ge 2025-10-01"}
+    for arguments in (
+        orders,
+        orders | {"groupBy": "status"},
+        orders | {"groupBy": '["currency as w", "status"]', "format": "objects"},
+        months,
+        months | {"orderBy": "m desc"},
+        months | {"orderBy": "total desc"},
+        {"entitySet": "Orders", "group_by": "year(orderDate)"},
+    ):
+        await host.show("aggregate_entity", **arguments)
+        drawn = await host.view.locator("main").inner_html()
+        result = await host.client.call_tool("aggregate_entity", arguments)
+        await host.mount("aggregate_entity")
+        content = [{"type": "text", "text": result.content[0].text}]
+        await host.deliver(arguments, {"content": content, "_meta": {"host/id": 1}})
+        assert ("<figure" in drawn, await host.view.locator("main").inner_html()) == (True, drawn), arguments
+
+
+async def test_without_meta_sizes_are_no_units_and_related_rows_are_not_headed_by_their_parent(host):
+    text = json.dumps({"columns": ["size", "count"], "rows": [["L", 1], ["M", 2], ["S", 3]]})
+    for arguments, heading, labels in (
+        ({"entitySet": "Shirts", "groupBy": "size"}, "Shirts", ["L", "M", "S"]),
+        ({"entitySet": "Customers", "key": 1, "navigation": "orders"}, "orders", []),
+    ):
+        await host.mount("aggregate_entity")
+        await host.deliver(arguments, {"content": [{"type": "text", "text": text}]})
+        assert (await host.texts("h1"), await host.texts(".label")) == ([heading], labels)
 
 
 async def test_a_ranking_of_months_is_bars_even_in_the_order_of_time(host):

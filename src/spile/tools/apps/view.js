@@ -10,7 +10,7 @@ function drawResult(result, given) {
   if (!isPage) return [html("pre", {}, asText(text))];
 
   const table = tableOf(answer);
-  const facts = factsOf(result._meta ?? {});
+  const facts = result._meta?.["spile/types"] ? factsOf(result._meta) : factsFromInput(given, table);
   const extent = html("span", { class: "soft" }, extentText(answer, Number(argument(given, "skip")) || 0));
   const header = html("header", {}, facts.entitySet && html("h1", {}, asText(facts.entitySet)), extent);
   if (!table.rows.length) return [header, drawNotes(answer)];
@@ -27,16 +27,11 @@ function drawResult(result, given) {
   return [header, stage, drawNotes(answer)];
 }
 
-/** What Spile says of the result. A host that drops `_meta` gets a plain table. */
+/** What Spile says of the result. */
 function factsOf(meta) {
   const [measures, units, times] = ["measures", "units", "times"].map((name) => meta[`spile/${name}`] ?? []);
-  const types = new Map(Object.entries(meta["spile/types"] ?? {}));
+  const types = new Map(Object.entries(meta["spile/types"]));
   return { entitySet: meta["spile/entitySet"], types, measures, units, times };
-}
-
-/** Spile takes an argument's name in any case, and with separators. */
-function argument(given, name) {
-  return Object.entries(given).find(([key]) => key.replace(/[_$\s-]/g, "").toLowerCase() === name)?.[1];
 }
 
 function parsed(text) {
