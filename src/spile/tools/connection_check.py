@@ -21,7 +21,7 @@ from spile.tools.toolbox import Toolbox
 SKIPPED = "skipped"  # begins the detail of a step that passed without being tried
 _MAX_SETS_TRIED = 3
 _FORBIDDEN = (
-    "The logon worked, but the system answered 403. Give the user the service's role or scope"
+    "The system answered 403, so the user has no access. Give the user the service's role or scope"
     " (on Gateway: S_SERVICE), and check that the service is active (/IWFND/MAINT_SERVICE)."
 )
 
@@ -134,17 +134,20 @@ async def _log_on(service: Service, caller: Caller) -> str:
 
 async def _read_one(toolbox: Toolbox, service: Service, model: Model, caller: Caller) -> str:
     """Read one row. A user is seldom allowed every set, so a few are tried."""
-    problems, gate = [], toolbox.workspace.gate
+    gate = toolbox.workspace.gate
+    if gate.policy_fault:
+        return f"{SKIPPED}, since the policy file is broken"
+    sets_by_problem: dict[str, list[str]] = {}
     plain = [each for each in model.sets.values() if _needs_no_arguments(each)]
     reads = (SetTouch(service.name, each.name, "read", _visible_keys(model, each)) for each in plain)
     for read in islice((each for each in reads if gate.may_read(caller, each)), _MAX_SETS_TRIED):
         try:
             await _read_key(toolbox, read, caller)
         except SpileError as error:
-            problems.append(f"{read.entity_set}: {error.message}")
+            sets_by_problem.setdefault(error.message, []).append(read.entity_set)
         else:
             return f"{read.entity_set} answers"
-    if problems:
+    if problems := [f"{', '.join(sets)}: {problem}" for problem, sets in sets_by_problem.items()]:
         raise SpileError("backend_error", " ".join(problems))
     return (
         f"{SKIPPED}, since {'the policy opens no set' if plain else 'no set can be read without arguments'}"

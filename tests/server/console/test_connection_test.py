@@ -81,6 +81,7 @@ async def test_a_backend_that_refuses_reads_fails_and_a_user_sees_no_address(
                     True,
                     False,
                 )
+            assert page.text.count(cause) <= 2  # not once for each set that was tried
             assert not any(part in page.text for part in ("127.0.0.1", SALES_PATH, url.rpartition(":")[2]))
 
 
@@ -152,6 +153,8 @@ async def test_a_broken_policy_is_named_on_every_page_until_it_is_mended(console
         text = (await operator.open(path)).text
         assert all(each in text for each in ("Every call is refused", "line 3", "denny")), path
     assert not any(each in text for each in ("Enforced", "Open for writing", "No limit"))
+    last_step = (await pressed(operator)).texts("//ol/li")[-1]
+    assert last_step == "skipped read skipped, since the policy file is broken"
     text = (await ann.open("/systems")).text
     assert ("the policy file is broken" in text, policy.name in text) == (True, False)
     policy.write_text(whole)

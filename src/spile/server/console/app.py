@@ -24,6 +24,7 @@ from spile.tools.toolbox import Toolbox
 
 PageHandler = Callable[[ConsoleRequest], Awaitable[Response]]
 
+_NO_PAGE = "There is no page at this address."
 _MAX_FORM_BYTES = 32_000
 _HEADERS = {
     "content-security-policy": (
@@ -131,7 +132,8 @@ def _check_origin(request: Request, fields: Mapping[str, str], token: str) -> No
 
 async def _error_page(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        return render("problem", error.status_code, error=SpileError("invalid_argument", error.detail))
+        message = _NO_PAGE if error.status_code in (404, 405) else error.detail
+        return render("problem", error.status_code, error=SpileError("invalid_argument", message))
     assert isinstance(error, SpileError)
     return render("problem", status_of(error), error=error)
 
