@@ -55,6 +55,48 @@ async def test_a_search_pairs_each_call_with_its_result_in_either_store(tmp_path
             assert [json.loads(line)["seq"] for line in search.lines()] == entries
 
 
+@pytest.mark.parametrize(
+    ("fields", "ending"),
+    [
+        ({"rule": "preview"}, "nothing written"),
+        ({"rule": "operation_not_allowed", "systems": {"sales": "url"}}, "nothing written"),  # in dry-run
+        ({"rule": "operation_not_allowed", "systems": {"sales": "url"}, "changeId": "1"}, "done"),
+        ({"rule": "allowed"}, "done"),  # an extension's tool
+    ],
+)
+def test_only_a_call_that_surely_wrote_nothing_says_so(fields, ending):
+    result = b'{"seq":2,"time":"2025-01-01T00:00:00Z","type":"result","success":true}'
+    assert LoggedCall(line_with("update Orders(1)", effective="allow", **fields), result).ending == ending
+
+
+@pytest.mark.parametrize(
+    ("words", "found"),
+    [
+        ("CustomerID=1008", [0]),
+        ("Customers(CustomerID='0000001008')", [0]),
+        ("customerid eq '1008'", [0]),
+        ("OrderID = 10", [1]),
+        ("Items(OrderID='20',ItemID='10')", [2]),
+        ("100*", [0]),
+        ("*08", [0]),
+        ("PUMP-1*", [3]),
+        ("delete 10", [1]),
+        ("YQ==", [4]),
+        ("a=b", [5]),
+    ],
+)
+def test_a_key_is_found_with_its_field_a_wildcard_or_its_operation(words, found):
+    changes = [
+        "update Customers('0000001008')",
+        "delete Items(OrderID='0010',ItemID='0020')",
+        "create Items(OrderID='0020',ItemID='0010')",
+        *(f"update Products('{key}')" for key in ("PUMP-10", "YQ==", "a=b")),
+    ]
+    call = LoggedCall(line_with(*changes))
+    call.matches(parse_search(words), with_reads=False)
+    assert list(map(str, call.found)) == [changes[index] for index in found]
+
+
 @given(
     st.text(st.characters(categories=["L", "N", "P", "S", "Zs"], max_codepoint=255), min_size=1, max_size=12)
 )

@@ -26,6 +26,7 @@ Result = TypeVar("Result")
 
 _DECISIONS = ("allow", "deny", "approval_required", "error", "approved", "rejected", "used", "revoked")
 _MAX_TARGETS = 50
+_MAX_TARGETS_BESIDE_A_MATCH = 12
 
 
 def _parse_time(text: str) -> datetime:
@@ -81,6 +82,8 @@ def list_lines(settings: Settings, limit: int, **filters: Any) -> None:
     )
     if not found:
         click.echo("No lines match.")
+        if filters["search"] and not filters["with_reads"]:
+            click.echo("A key finds writes. Add --reads for the calls that only read its row.", err=True)
         return
     words = parse_search(filters["search"] or "")
     print_columns(
@@ -152,7 +155,10 @@ def _with_search(settings: Settings, filters: dict[str, Any], use: Callable[[Aud
 def _row(line: DetailedAuditLine, search: Sequence[SearchWord]) -> list[str]:
     targets, change = _targets(line, search), f"change {line.change_id}" * bool(line.change_id)
     if line.type == "job":
-        outcome, detail = "job: " + ("done" if line.success else "partial"), " ".join((*targets, change))
+        outcome, detail = (
+            "job: " + ("done" if line.success else "partial"),
+            " ".join((*targets, line.job_summary, change)),
+        )
     elif line.type == "result":
         outcome = "done" if line.success else f"failed: {line.code}"
         detail = " ".join((*targets, ", ".join(filter(None, (f"{line.duration_ms} ms", change)))))
@@ -171,6 +177,7 @@ def _targets(line: DetailedAuditLine, words: Sequence[SearchWord]) -> list[str]:
     if words:
         call.matches(words, with_reads=True)
     names = list(map(str, call.targets))
-    if len(names) > (shown := max(_MAX_TARGETS, len(call.found))):
+    shown = max(_MAX_TARGETS_BESIDE_A_MATCH, len(call.found)) if call.found else _MAX_TARGETS
+    if len(names) > shown:
         names[shown:] = [f"{len(names):,} in all, which `spile audit export` has"]
     return [f"[{', '.join(names)}]"] if names else []

@@ -105,14 +105,17 @@ async def test_a_user_sees_their_own_calls_and_an_approver_those_of_all(console,
     await acting_as(console.agent, Caller("ann", subject="issuer another")).call("list_entity_sets")
     own = await (await console.user("ann")).open("/audit")
     url = console.agent.toolbox.workspace.settings.services["sales"].url
-    assert own.texts(CALLS) == [f"update_entity update Customers('{customer()['CustomerID']}') on {url}"]
+    assert own.texts(CALLS) == [
+        f"update_entity update Customers('{customer()['CustomerID']}') on {url} Fields: Name"
+    ]
     assert totals(own)[0] == "1 Allowed"
     other = await (await console.user("bob")).open("/audit", user="ann")
     assert (other.texts(CALLS), totals(other)[0]) == ([], "0 Allowed")
     for privileged in await console.user("LEAD"), await console.operator():
         assert (await privileged.open("/audit")).texts(CALLS) == [
             "list_entity_sets",
-            f"update_entity update Customers('{customer()['CustomerID']}') Change {done['changeId']}",
+            f"update_entity update Customers('{customer()['CustomerID']}') Fields: Name"
+            f" Change {done['changeId']}",
         ]
 
 

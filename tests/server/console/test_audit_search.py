@@ -87,6 +87,48 @@ async def test_no_row_of_a_call_is_out_of_reach(console, demo):
     assert {f"delete Orders('{key}')" for key in keys[:8]} <= set(whole)
 
 
+async def test_a_preview_and_a_repeat_are_not_shown_as_changes(console):
+    ann, order = user(console, "ann"), {"entitySet": "Orders", "data": {"CustomerID": KEY}}
+    await ann.call("update_entity", **update(KEY, Name="One"), preview=True)
+    await ann.call("update_entity", **update(KEY, Name="One", Country="DE"))
+    await ann.call("create_entity", **order)
+    await ann.call("create_entity", **order)
+    page = await (await console.operator()).open("/audit")
+    assert [each == "nothing written" for each in page.texts("//tbody/tr/td[5]")] == [
+        True,
+        False,
+        False,
+        True,
+    ]
+    text = (await page.follow("Export as CSV")).response.content.decode("utf-8-sig")
+    assert [(row["Result"], row["Updated fields"]) for row in csv.DictReader(io.StringIO(text))] == [
+        ("nothing written", ""),
+        ("done", ""),
+        ("done", "Name, Country"),
+        ("nothing written", "Name"),
+    ]
+
+
+async def test_the_end_of_a_mass_change_counts_its_rows(console, customer):
+    same = [customer()["CustomerID"], customer()["Name"]]
+    await bulk(user(console, "cem"), "Customers", "update", [["CustomerID", "Name"], same, [KEY, "New"]])
+    page = await (await console.operator()).open("/audit", decision="job")
+    assert "1 changed, 1 unchanged." in page.texts("//tbody/tr")[0]
+
+
+async def test_a_key_is_logged_however_its_argument_is_spelt(console):
+    await user(console, "bob").call("get_entity", entitySet="Customers", Key=KEY)
+    assert await found(await console.operator(), KEY, reads="1") == [("bob", "get_entity")]
+
+
+async def test_a_broken_policy_opens_no_key(console):
+    await user(console, "ann").call("update_entity", **update(KEY, Name="One"))
+    lead = await console.user("LEAD")
+    console.agent.toolbox.workspace.settings.policy_file.write_text('{"rules": [{"effect": "denny"}]}')
+    assert await found(lead, KEY) == []
+    assert (await lead.open("/audit")).texts("//tbody//li") == ["update Customers (key withheld)"]
+
+
 CLOSED = {
     "a rule on the set": ({"entitySet": "Customers"}, {}),
     "a rule on the key": ({"entitySet": "Customers", "fields": "CustomerID"}, {}),

@@ -45,15 +45,16 @@ def mask_arguments(
     """
     kept = {}
     for name, value in islice(arguments.items(), _MAX_ENTRIES):
-        if addresses_rows and name == "key" and _is_short_key(value):
-            kept[name] = value
-        elif addresses_rows and name == "changes" and isinstance(value, list):
+        plain_name = name.replace("_", "").lower()
+        if addresses_rows and plain_name == "key" and _is_short_key(value):
+            kept[plain_name] = value
+        elif addresses_rows and plain_name == "changes" and isinstance(value, list):
             changes = (each for each in value if isinstance(each, dict))
-            kept[name] = [
+            kept[plain_name] = [
                 mask_arguments(tool, each, understood=True, addresses_rows=True) for each in changes
             ]
         else:
-            kept[mask_unless_name(name)] = _mask_value(tool, name.replace("_", "").lower(), value, understood)
+            kept[mask_unless_name(name)] = _mask_value(tool, plain_name, value, understood)
     return kept
 
 

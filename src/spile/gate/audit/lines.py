@@ -46,6 +46,7 @@ class _LoggedTouch(Struct, rename="camel", gc=False):
     entity_set: str = ""
     operation: str = ""
     name: str = ""
+    fields: tuple[str, ...] = ()
 
 
 class _ResolvedParams(Struct):
@@ -75,6 +76,23 @@ class DetailedAuditLine(AuditLine):
     code: str = ""
     rows: int = 0
     duration_ms: int = 0
+    changed: int = 0  # this and the next three count a job's rows
+    unchanged: int = 0
+    failed: int = 0
+    pending: int = 0
+
+    @property
+    def job_summary(self) -> str:
+        """What became of the rows of the job that this line ends; empty for other lines."""
+        counts = {"unchanged": self.unchanged, "failed": self.failed, "not sent": self.pending}
+        others = "".join(f", {count:,} {name}" for name, count in counts.items() if count)
+        return f"{self.changed:,} changed{others}." if self.type == "job" else ""
+
+    @property
+    def updated_fields(self) -> list[str]:
+        """The fields that the call sets in existing rows, each once."""
+        touches = (each for each in self.params.resolved.touches if each.operation == "update")
+        return list(dict.fromkeys(name for each in touches for name in each.fields))
 
     @property
     def touched_names(self) -> list[str]:

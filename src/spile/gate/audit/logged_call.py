@@ -1,9 +1,10 @@
 """A call as the audit log holds it: its lines, and the rows and objects that they name."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from spile.gate.audit.lines import UNREADABLE_LINE, DetailedAuditLine, decode_detailed_line
@@ -15,6 +16,7 @@ from spile.util import jsonio
 KeyCheck = Callable[[str, str], bool]
 
 UNWRITTEN = "not written"
+NOTHING_WRITTEN = "nothing written"
 _READS = ("read", "export", "function")
 _KEY = re.compile(r"""\((?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^)])*+\)?""")
 
@@ -60,11 +62,20 @@ class LoggedCall:
 
     @property
     def ending(self) -> str:
-        """`done` or the code of its failure; empty if it did not run, or its result is not in the log."""
-        if self.line.type == "job":
-            return "done" if self.line.success else "partial"
-        ran = self.line.effective in ("allow", "error")
-        return (self.result.code or "done") if ran and self.result else ""
+        """`done`, `NOTHING_WRITTEN` for a preview or a repeat, or the code of its failure.
+
+        It is empty if the call did not run, or its result is not in the log.
+        """
+        line = self.line
+        if line.type == "job":
+            return "done" if line.success else "partial"
+        if line.effective not in ("allow", "error") or not self.result:
+            return ""
+        # Dry-run hides the rule. An extension's call has no system and no change, as its inner calls write.
+        was_only_planned = line.rule in ("preview", "repeated") or (
+            line.params.resolved.changes and line.systems and not line.change_id
+        )
+        return self.result.code or (NOTHING_WRITTEN if was_only_planned else "done")
 
     @property
     def reason(self) -> str:
@@ -78,7 +89,7 @@ class LoggedCall:
 
         Those that a search found come first.
         """
-        named = self._changed() or self._requested()
+        named = self._changed or self._requested()
         touched = (LoggedTarget("", name) for name in self.line.touched_names)
         return list(dict.fromkeys([*self.found, *(named or touched)]))
 
@@ -96,15 +107,12 @@ class LoggedCall:
         if all(word.search(names) for word in rest):
             return True
         reads = all(each.operation in _READS for each in resolved.touches)
-        for targets in self._changed, *[self._requested] * (with_reads or not reads):
-            found = targets()
-            for word in rest:
-                found = [each for each in found if word.search(each.label)]
-            if found:
-                self.found = found
-                return True
-        return False
+        self.found = _matching(self._changed, rest)
+        if not self.found and (with_reads or not reads):
+            self.found = _matching(self._requested(), rest)
+        return bool(self.found)
 
+    @cached_property
     def _changed(self) -> list[LoggedTarget]:
         resolved = self.line.params.resolved
         # A result names the rows again if it knows more of them, such as the keys that the service assigned.
@@ -152,11 +160,23 @@ class LoggedCall:
         ]
 
 
-def _keyed_sets(label: str) -> Iterator[str]:
+def _matching(targets: list[LoggedTarget], words: Sequence[SearchWord]) -> list[LoggedTarget]:
+    for word in words:
+        # A mass change has too many rows to try each with the pattern.
+        needle = word.needle.decode()
+        targets = [
+            each
+            for each in targets
+            if each.operation == word.text or (needle in each.label.lower() and word.search(each.label))
+        ]
+    return targets
+
+
+def _keyed_sets(label: str) -> Iterable[str]:
     """The sets whose keys a label holds: `Orders` and `Orders/items` for `Orders(1)/items(10)`."""
-    path = ""
-    for part in _KEY.split(label)[:-1]:
-        yield (path := path + part)
+    if label.count("(") == 1:  # as nearly all are, and a mass change has thousands
+        return [label.partition("(")[0]]
+    return accumulate(_KEY.split(label)[:-1])
 
 
 def _key_text(key: Any) -> str:

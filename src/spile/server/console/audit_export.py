@@ -13,8 +13,8 @@ from spile.server.console.audit_chart import outcome_label
 
 _MAX_CELL_LENGTH = 16_000  # Excel takes 32,767 units of UTF-16
 _TEXTS = (
-    *("Decision", "User", "Tool", "Rows and objects", "Service", "Result", "Rule", "Reason"),
-    *("Approver", "Approval", "Change", "Call"),
+    *("Decision", "User", "Tool", "Rows and objects", "Updated fields", "Service", "Result"),
+    *("Rule", "Reason", "Approver", "Approval", "Change", "Call"),
 )
 _COLUMNS = [
     Column("Entry", "Edm.Int64"),
@@ -37,10 +37,11 @@ def _rows(call: LoggedCall) -> Iterator[tuple[Any, ...]]:
     line = call.line
     first = (line.seq, f"{line.time:%Y-%m-%dT%H:%M:%SZ}", outcome_label(line.outcome), line.user, line.tool)
     last = (
+        ", ".join(line.updated_fields),
         line.service,
         call.ending,
         line.rule,
-        call.reason,
+        call.reason or line.job_summary,
         line.approver,
         line.approval_id,
         line.change_id,

@@ -20,7 +20,7 @@ def key_check_for(workspace: Workspace, user: ConsoleUser) -> KeyCheck:
     """The check for one request. It blocks, so it must be called in another thread than this one.
 
     It goes by the policy and the visible model as they are now, since a key may have been closed after it
-    was logged.
+    was logged. A broken policy opens no key, as its edit may have been meant to close one.
     """
     loop, gate, settings = asyncio.get_running_loop(), workspace.gate, workspace.services.settings
     reader = Caller(user.approver) if user.approver else user.caller
@@ -36,6 +36,8 @@ def key_check_for(workspace: Workspace, user: ConsoleUser) -> KeyCheck:
         return None
 
     async def may_read_key(service: str, entity_set: str, model: Model | None) -> bool:
+        if gate.policy_fault:
+            return False
         if model is None:
             return not needs_model and gate.may_read(reader, SetTouch(service, entity_set, "read"))
         try:

@@ -14,7 +14,7 @@ from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, Response
 
 from spile.errors import SpileError
-from spile.gate.audit.logged_call import LoggedCall, LoggedTarget
+from spile.gate.audit.logged_call import NOTHING_WRITTEN, LoggedCall, LoggedTarget
 from spile.gate.audit.query import AuditQuery, AuditSearch, time_bound
 from spile.gate.audit.search_words import MAX_SEARCH_LENGTH
 from spile.server.console.audit_chart import CHARTED, OUTCOMES, PERIODS, draw_chart, outcome_label
@@ -71,6 +71,7 @@ async def show(request: ConsoleRequest) -> Response:
         charted=CHARTED,
         outcomes=OUTCOMES,
         outcome_label=outcome_label,
+        nothing_written=NOTHING_WRITTEN,
         max_search_length=MAX_SEARCH_LENGTH,
         zone=f"{datetime.now().astimezone():%Z}",
         link=lambda **changed: (
