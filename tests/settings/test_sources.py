@@ -111,6 +111,20 @@ def test_credentials_stay_with_the_host_that_they_were_set_for(load, source):
     assert any("names another host" in warning for warning in load.warnings)
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"env": {"CAP_MCP_TOKEN": "t"}},
+        {"env": {"CAP_MCP_URL": f"{URL}2"}},
+        {"dotenv": "CAP_MCP_TOOL_MODE=generic"},
+        {"bridge": json.dumps({"entityDeny": ["A"]})},
+    ],
+)
+def test_any_of_the_bridges_settings_keeps_its_page_limit(load, given):
+    assert load(url=URL, **given).max_top == 200
+    assert load(url=URL, **given, toml="max_top = 900").max_top == 900
+
+
 def test_the_bridges_file_is_read(load):
     auth = {"kind": "oauth2-cc", "tokenUrl": URL, "clientId": "c", "clientSecret": "s"}
     bridge = json.dumps(

@@ -32,15 +32,16 @@ def load_settings(flags: Mapping[str, Any], warn: sources.Warn = log.warning) ->
     env_file = after_move(Path(flags["env_file"]).absolute()) if flags.get("env_file") else None
     own_dotenv = read_dotenv(env_file) if env_file else {}
     variables = own_dotenv | dict(os.environ)
-    given = _merge(
-        warn,
+    layers = (
         sources.from_variables(own_dotenv, env_file),
         sources.from_variables(os.environ),
         sources.from_flags({name: value for name, value in flags.items() if name != "env_file"}),
     )
+    given = _merge(warn, *layers)
     config_file = find_config_file(given)
     given.pop(("config",), None)
-    own = _merge(warn, sources.from_config(config_file) if config_file else {}, given)
+    from_file = sources.from_config(config_file) if config_file else {}
+    own = _merge(warn, from_file, given)
     if ("sign_in", "issuer") not in own:
         own = sources.from_sign_in_binding() | own
 
@@ -51,8 +52,10 @@ def load_settings(flags: Mapping[str, Any], warn: sources.Warn = log.warning) ->
         without_stale_credentials(local, own, warn), own, local_dotenv, variables, warn
     )
 
+    defaults = sources.bridge_defaults(*layers, from_file, local)
     dotenv_over_file = {key: entry for key, entry in local.items() if entry.is_variable and key not in given}
-    return validate(expand_shorthand(local | own | dotenv_over_file | trust.merged_deny_lists(local, own)))
+    merged = defaults | local | own | dotenv_over_file | trust.merged_deny_lists(local, own)
+    return validate(expand_shorthand(merged))
 
 
 def _merge(warn: sources.Warn, *layers: SettingEntries) -> SettingEntries:

@@ -8,8 +8,6 @@ from spile.settings.addresses import host_of, name_in_host, name_in_path, split_
 from spile.settings.entries import SAP_SYSTEM, URL_SYSTEM, SettingEntries, SettingEntry, entries_under
 from spile.settings.sources import Warn, is_from_bridge
 
-_BRIDGE_MAX_TOP = 200
-
 
 def expand_shorthand(entries: SettingEntries) -> SettingEntries:
     """Return the entries with each shorthand turned into a named system."""
@@ -19,7 +17,6 @@ def expand_shorthand(entries: SettingEntries) -> SettingEntries:
         named = _with_system(named, "services", name, service)
     if (url := service.get(("url",))) and is_from_bridge(url):
         named.setdefault(("tool_mode",), replace(url, value="auto"))
-        named.setdefault(("max_top",), replace(url, value=_BRIDGE_MAX_TOP))
     if host := abap.get(("host",)):
         named = _with_system(named, "abap", "dev", _abap_system(abap, host))
     return named

@@ -60,6 +60,7 @@ _GUARDS = {
 }
 _ISSUER_PATHS = {"xsuaa": ("/oauth/token", "/token_keys"), "identity": ("", "/oauth2/certs")}
 _BRIDGE_PREFIX = "CAP_MCP_"
+_BRIDGE_MAX_TOP = 200
 _PREFIXES = (_BRIDGE_PREFIX, "SPILE_")
 # Later ones win.
 VARIABLES = _SAP_VARIABLES | {
@@ -194,3 +195,9 @@ def _from_bridge_config(file: Path) -> SettingEntries:
 def is_from_bridge(entry: SettingEntry) -> bool:
     """Whether cap-mcp-bridge's variables or its file gave this."""
     return entry.source.startswith(_BRIDGE_PREFIX) or entry.source.lower().endswith(".json")
+
+
+def bridge_defaults(*layers: SettingEntries) -> SettingEntries:
+    """Return cap-mcp-bridge's own page limit if any entry is one of its settings, even an overridden one."""
+    found = next((entry for layer in layers for entry in layer.values() if is_from_bridge(entry)), None)
+    return {("max_top",): SettingEntry(_BRIDGE_MAX_TOP, found.source, found.folder)} if found else {}
