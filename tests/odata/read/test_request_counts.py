@@ -97,3 +97,15 @@ async def test_the_first_use_of_a_filter_an_order_or_a_search_takes_one_wait(tmp
                 tool = "aggregate_entity" if "measures" in arguments else "query_entity"
                 waits = await waits_of(agent.call(tool, entitySet=name, **arguments))
                 assert waits.count == 1, waits
+
+
+async def test_the_opposite_of_a_rare_condition_is_not_read_on_a_guess(tmp_path):
+    class WithoutNulls(CarelessSet):
+        def answer(self, given, counting, version):
+            return super().answer(given | {"$filter": "ID eq 0"}, counting, version)
+
+    with careless_service({"Items": WithoutNulls(sample_rows(60))}) as service:
+        async with agent_for(tmp_path, service.url) as agent:
+            await agent.text("describe_entity", entitySet="Items")
+            waits = await waits_of(agent.call("query_entity", entitySet="Items", filter="Name eq null"))
+    assert waits.requests == 1, waits

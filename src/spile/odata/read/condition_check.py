@@ -373,7 +373,8 @@ class ConditionCheck:
             self._variant_probe(each, variant, selection, sorts, 0)[0]
             for each in self.conditions
             if source.is_first_use(("applies", each.shape)) and self._can_be_proven(each)
-            if each.operator != "ne" or each.values[0].value is None  # its variant takes a row's own value
+            if each.operator != "ne"  # its variant takes a row's own value
+            if not each.is_yes_or_no  # its variant may take in most of a table, too much to read on a guess
             if (variant := self._excluding(each, _row_at_bound(each)))
         ]
         if self._search and source.is_first_use(("counts", "search")):

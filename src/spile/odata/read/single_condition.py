@@ -52,6 +52,14 @@ class Condition(Filter):
         """Whether the condition asks for certain text values, which a service may translate."""
         return self.operator in ("eq", "in") and self.values[0].type.type == "Edm.String"
 
+    @property
+    def is_yes_or_no(self) -> bool:
+        """Whether the condition tests a flag or for null, or denies another: its variant is its opposite."""
+        match self.root:
+            case Field() | Apply("not", _):
+                return True
+        return any(each.value is None or isinstance(each.value, bool) for each in self.values)
+
     def shares_field_with(self, other: "Condition") -> bool:
         return not set(map(path_text, self.fields)).isdisjoint(map(path_text, other.fields))
 
