@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from spile.odata.read.long_pages import SHIFT_NOTE
 from tests.support.backend import json_answer
 from tests.support.careless_service import CarelessSet, careless_service, sample_rows
 from tests.support.harness import agent_for, read_all_pages
@@ -68,6 +69,60 @@ async def test_parts_that_do_not_join_are_not_used(tmp_path):
     with careless_service({"Items": Shifting(sample_rows(430), page_limit=100, next_links=True)}) as service:
         async with agent_for(tmp_path, service.url) as agent:
             assert ids(await agent.call("query_entity", **IDS, top=5000)) == list(range(1, 431))
+
+
+class Changing(CarelessSet):
+    """A set that gains or loses a first row after each of its next `changes` answers with a first page."""
+
+    changes, grows = 0, False
+
+    def answer(self, given, counting, version):
+        response = super().answer(given, counting, version)
+        if self.changes and not given.keys() & {"$skip", "$skiptoken"}:
+            self.changes -= 1
+            first = self.rows[0]
+            self.rows[:1] = [first | {"ID": first["ID"] - 1}, first] if self.grows else []
+        return response
+
+
+async def ids_while_changing(tmp_path, size, changes, grows, **paging):
+    items = Changing(sample_rows(size), **{"page_limit": 100} | paging)
+    items.changes, items.grows = changes, grows
+    with careless_service({"Items": items}) as service:
+        async with agent_for(tmp_path, service.url) as agent:
+            return await agent.call("query_entity", **IDS, top=5000)
+
+
+@pytest.mark.parametrize("grows", [True, False])
+@pytest.mark.parametrize("size", [150, 330])
+@pytest.mark.parametrize(
+    "paging",
+    [
+        {},
+        {"next_links": True},
+        {"next_links": True, "inline_count": "none"},
+        {"next_links": True, "ignored": ("$skip",)},
+    ],
+)
+async def test_a_change_between_two_parts_loses_and_repeats_no_row(tmp_path, paging, size, grows):
+    page = await ids_while_changing(tmp_path, size, 1, grows, **paging)
+    assert [each for each in ids(page) if each > 1] == list(range(2, size + 1))
+
+
+@pytest.mark.parametrize("grows", [True, False])
+async def test_a_page_whose_rows_keep_changing_says_so(tmp_path, grows):
+    assert SHIFT_NOTE in (await ids_while_changing(tmp_path, 330, 9, grows, next_links=True))["notes"]
+
+
+async def test_a_change_between_pages_that_are_cut_at_an_odd_size_is_noted(tmp_path):
+    assert SHIFT_NOTE in (await ids_while_changing(tmp_path, 130, 9, False, page_limit=37))["notes"]
+
+
+async def test_rows_with_lists_are_not_read_by_the_thousand(sales, tmp_path):
+    async with agent_for(tmp_path, sales.url) as agent:
+        await agent.text("describe_entity", entitySet="Orders")
+        call = agent.call("query_entity", entitySet="Orders", select="ID,items/quantity", top=5000)
+        assert "$top=201" in (await waits_of(call)).rounds[0][0]
 
 
 async def test_a_short_list_costs_one_request_whatever_the_top(tmp_path):

@@ -15,6 +15,7 @@ from spile.odata.paths import Path, path_text
 from spile.odata.read.capabilities import verifiable_paths
 from spile.odata.read.condition_check import withdraw_settled_doubts
 from spile.odata.read.local_filter import withdraw_notes_on_empty_parts
+from spile.odata.read.long_pages import SHIFT_NOTE
 from spile.odata.read.ordering import Row, Sort, merge_sorted, parse_order, tie_breakers
 from spile.odata.read.query import PageQuery, QueryPage
 from spile.odata.read.scan import AnySink, Progress, scan, too_many_rows
@@ -261,5 +262,7 @@ async def read_rows(
     page = latest = await run(query, progress)
     while latest.more and latest.rows and (read := len(page.rows)) < query.top:
         latest = await run(replace(query, skip=query.skip + read, top=query.top - read), progress)
+        if page.count and latest.count not in (None, page.count):
+            query.source.add_note(SHIFT_NOTE)
         page = replace(latest, raws=page.raws + latest.raws, rows=page.rows + latest.rows)
     return page

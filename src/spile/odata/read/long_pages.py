@@ -1,20 +1,28 @@
 """Pages that are longer than the service's own, whose parts are read side by side.
 
-Each part starts with the last row of the one before. Where it does not, rows have shifted or the service does
-not skip, and its next links are followed from there.
+Each part starts with the last row of the one before. If it starts with another, rows came or went in between,
+and the page is read again. Where the service does not skip, its next links are followed.
 """
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from spile.errors import SpileError
 from spile.odata.read.source import PAGES_AHEAD, Options, RowSource, identity_fields, is_cut_short, is_refusal
 from spile.odata.responses.errors import BackendError
-from spile.odata.responses.payload import ResponsePage
+from spile.odata.responses.payload import RawRow, ResponsePage
 from spile.odata.selection import Selection
 from spile.util.concurrency import cancel_all
 
+SHIFT_NOTE = "In doubt: rows changed while this page was read, so some may be missed or repeated. Try again."
 _PARTS_JOIN = "parts join"
+_MAX_ATTEMPTS = 3
+
+
+class _RowsShifted(Exception):
+    pass
 
 
 class LongPage:
@@ -26,27 +34,47 @@ class LongPage:
         self._source, self._selection, self._options = source, selection, options
         self._skip, self._size, self._limit = skip, size, max(size, sample)
         self._parts: dict[int, asyncio.Task[ResponsePage | None]] = {}  # by their offset in the page
+        self._shifts: list[object] = []  # what showed each one
 
     async def read(self) -> ResponsePage:
+        while True:
+            with suppress(_RowsShifted):
+                return await self._attempt()
+
+    async def _attempt(self) -> ResponsePage:
         source, skip, size, limit = self._source, self._skip, self._size, self._limit
         try:
             if (length := source.page_limit) and length < size:
-                self._send_for(length, (source.expected_rows or 0) - skip, PAGES_AHEAD)
+                self._send_for(length, self._likely_rows(), PAGES_AHEAD)
             page = await source.first_page({**self._options, **source.count_options()}, skip, limit)
             if (is_cut := is_cut_short(page, skip, size)) or self._parts:
                 source.note_sizes(page, is_cut)
-            if is_cut:
+            if is_cut and self._can_join and self._identify(page.rows[0]):
                 page = await self._with_further_parts(page)
         finally:
             if self._parts:
                 await cancel_all(self._parts.values())
-        return await source.read_on(page, size, limit)
+                self._parts.clear()
+        return await source.read_on(page, size, limit, self._check_linked_page)
+
+    def _likely_rows(self) -> int:
+        """How many rows are likely to follow `skip`. A wrong guess is cheap only where no filter must run."""
+        if (expected := self._source.expected_rows) is None:
+            return 0 if self._source.conditions() else self._size
+        return expected - self._skip
+
+    @property
+    def _can_join(self) -> bool:
+        source = self._source
+        can_page = source.can_skip and source.can_top and "$orderby" in self._options
+        return can_page and source.capabilities.get(_PARTS_JOIN, True)
+
+    def _identify(self, row: RawRow) -> list[Any]:
+        return [row[name] for name in identity_fields(self._selection) if name in row]
 
     def _send_for(self, length: int, available: int, most: int | None = None) -> None:
         """Send for the parts after the first, if the service sends `length` of the `available` at a time."""
-        source = self._source
-        can_join = source.can_skip and source.can_top and source.capabilities.get(_PARTS_JOIN, True)
-        if can_join and "$orderby" in self._options:
+        if self._can_join:
             # A full part has a next link even at the end of the list, so one from the last row follows it.
             for offset in range(length - 1, min(available, self._size - 1), length - 1)[:most]:
                 if offset not in self._parts:
@@ -62,20 +90,39 @@ class LongPage:
             return None
 
     async def _with_further_parts(self, first: ResponsePage) -> ResponsePage:
-        source, length, names = self._source, len(first.rows), identity_fields(self._selection)
-        if not (names and first.rows[0].keys() >= set(names)):
-            return first
-        available = (first.count or 0) - self._skip
-        if not first.next_link or min(available, self._size) >= 2 * length:  # else the link is as quick
-            self._send_for(length, available)
-        rows, link = list(first.rows), first.next_link
-        while (part := self._parts.pop(len(rows) - 1, None)) and (page := await part) and page.rows:
-            start, last, head = (
-                [row.get(name) for name in names] for row in (page.rows[0], rows[-1], rows[0])
-            )
-            if start != last:
-                source.capabilities[_PARTS_JOIN] = start != head
+        rows, link, available = list(first.rows), first.next_link, (first.count or 0) - self._skip
+        self._send_for(len(rows), available)
+        while len(rows) < self._size and (link or len(rows) < available):
+            offset = len(rows) - 1
+            if (part := await (self._parts.pop(offset, None) or self._part(offset))) is None:
                 break
-            rows += page.rows[1:]
-            link = page.next_link
+            start, last = part.rows and self._identify(part.rows[0]), self._identify(rows[-1])
+            if start != last:
+                if start == self._identify(rows[0]) or not self._is_shift((start, last)):
+                    self._source.capabilities[_PARTS_JOIN] = False
+                break
+            rows += part.rows[1:]
+            link = part.next_link
+            if len(part.rows) == 1:
+                break
         return ResponsePage(rows, first.count, link)
+
+    def _check_linked_page(self, before: ResponsePage, page: ResponsePage) -> None:
+        """A next link may hold only a position. A row that comes twice, or a new count, shows a shift."""
+        start = page.rows and self._identify(page.rows[0])
+        left = (before.count or 0) - len(before.rows)
+        if start and start in map(self._identify, before.rows):
+            self._is_shift(start)
+        # Some services count only the rows of a page, or those that are left.
+        elif before.count and page.count not in (None, before.count, len(page.rows), left):
+            self._is_shift((before.count, page.count))
+
+    def _is_shift(self, sign: object) -> bool:
+        """False for a sign that comes again, as that is the service's way. Raises while attempts are left."""
+        if sign in self._shifts:
+            return False
+        self._shifts.append(sign)
+        if len(self._shifts) < _MAX_ATTEMPTS:
+            raise _RowsShifted
+        self._source.add_note(SHIFT_NOTE)
+        return True

@@ -207,12 +207,20 @@ class RowSource:
         page = await self.page({**options, **self.paging_options(skip, size)})
         return page._replace(count=None) if page.next_link and page.count == len(page.rows) else page
 
-    async def read_on(self, first: ResponsePage, size: int, limit: int) -> ResponsePage:
+    async def read_on(
+        self,
+        first: ResponsePage,
+        size: int,
+        limit: int,
+        check: Callable[[ResponsePage, ResponsePage], None] = lambda before, page: None,
+    ) -> ResponsePage:
         """A page with those that its next links lead to: at least `size` rows, and at most `limit`."""
         rows, last = first.rows, first
         if len(rows) < size and first.next_link:
-            async for last in self.pages_after(first):
-                rows += last.rows
+            async for page in self.pages_after(first):
+                check(last, page)
+                rows += page.rows
+                last = page
                 if len(rows) >= size:
                     break
         return ResponsePage(rows[:limit], first.count, last.next_link)
