@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from spile.errors import SpileError
+from spile.files.limits import MAX_DECIMAL_DIGITS
 from spile.files.sheet import Cell, CellError, trimmed
 from spile.odata import edm
 from spile.odata.edm import numbers, temporal
@@ -20,7 +21,6 @@ from spile.util import jsonio
 
 Convert = Callable[[Any], Any]
 
-_MAX_DECIMAL_DIGITS = 38  # of DuckDB
 _NUMBER_BY_MARK = {
     mark: re.compile(
         rf"[+-]?(?=[.,]?\d)(\d*|[1-9]\d{{0,2}}(?P<group>[{group}'’\s])(\d{{2,3}}(?P=group))*\d{{3}})"
@@ -69,7 +69,8 @@ def infer_column(cells: Sequence[Cell], decimal_mark: str = "") -> tuple[str, li
     keys = [cell if isinstance(cell, str) else (repr(cell),) for cell in cells]
     distinct = dict(zip(keys, cells, strict=True))
     kind, values = _infer_distinct(list(distinct.values()), decimal_mark)
-    return kind, list(map(dict(zip(distinct, values, strict=True)).__getitem__, keys))
+    converted = dict(zip(distinct, values, strict=True))
+    return kind, [converted[key] for key in keys]
 
 
 def _infer_distinct(cells: Sequence[Cell], decimal_mark: str) -> tuple[str, list[Any]]:
@@ -202,14 +203,20 @@ def _is_number(cell: Cell) -> bool:
     return isinstance(cell, int | float | Decimal) and not isinstance(cell, bool)
 
 
-def _infer_number(values: list[Any]) -> tuple[str, list[Any]]:
+def decimal_size(values: Iterable[Any]) -> tuple[int, int]:
+    """The digits before and after the point that hold all the numbers among these values."""
     found = [Decimal(each) for each in values if isinstance(each, int | Decimal)]
-    scale = max((-int(each.as_tuple().exponent) for each in found), default=0)
-    digits = max((each.adjusted() + 1 for each in found), default=0)
-    kind, convert = ("Edm.Int64", int) if scale <= 0 and digits <= 18 else ("Edm.Decimal", Decimal)
-    if max(digits, 1) + max(scale, 0) > _MAX_DECIMAL_DIGITS:
+    whole = max([1, *(each.adjusted() + 1 for each in found)])
+    return whole, max([0, *(-int(each.as_tuple().exponent) for each in found)])
+
+
+def _infer_number(values: list[Any]) -> tuple[str, list[Any]]:
+    whole, scale = decimal_size(values)
+    if whole + scale > MAX_DECIMAL_DIGITS:
         return "Edm.Double", _each(values, float)
-    return kind, _each(values, convert)
+    if not scale and whole <= 18:
+        return "Edm.Int64", _each(values, int)
+    return "Edm.Decimal", _each(values, Decimal)
 
 
 def _date_reader(cells: Sequence[Cell]) -> Convert:
@@ -308,7 +315,8 @@ def _duration(cell: Cell) -> str:
     if not isinstance(cell, timedelta):
         return _text(cell)
     seconds = Decimal(cell // timedelta(microseconds=1)) / 10**6
-    return f"{'-' * (seconds < 0)}PT{abs(seconds):f}S"
+    sign = "-" if seconds < 0 else ""
+    return f"{sign}PT{abs(seconds):f}S"
 
 
 def _from_json(cell: Cell) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from spile.core.result_set import INTEGER_TYPES, Column
 from spile.errors import SpileError, invalid_argument
+from spile.files.limits import MAX_DECIMAL_DIGITS
 from spile.files.storage import checked_name
 from spile.util import jsonio
 from spile.util.formulas import escape_formula
@@ -146,6 +147,6 @@ class ParquetWriter(FileWriter):
 
     def _type(self, index: int) -> str:
         if index in self._scales:
-            return f"DECIMAL(38, {self._scales[index]})"
+            return f"DECIMAL({MAX_DECIMAL_DIGITS}, {self._scales[index]})"
         column = self.columns[index]
         return "VARCHAR" if column.is_list else _PARQUET_TYPES.get(column.type, "VARCHAR")

@@ -12,8 +12,9 @@ from spile.odata.paths import Path, path_text
 from spile.odata.units import UnitKind, is_named_as_amount, kind_of_number, unit_kind, units_of
 from spile.sql import lineage
 from spile.sql.column_types import inner_paths
-from spile.sql.companions import Build, Companions, as_group_key, call, is_nonzero, when
-from spile.sql.lineage import Node, Origin, called, first_argument, with_clauses_of
+from spile.sql.companions import Companions
+from spile.sql.expressions import Build, call, cast_to, is_nonzero, when
+from spile.sql.lineage import Node, Origin, as_group_key, called, first_argument, with_clauses_of
 from spile.sql.pivots import cell_of
 from spile.sql.rates import Rate, Rates, field_path, is_rate_field
 from spile.sql.statement import Statement, source_of
@@ -22,7 +23,7 @@ from spile.util.text import name_words
 
 COMBINING = frozenset(
     {"median", "stddev", "stddev_pop", "stddev_samp", "variance", "variance_pop", "weighted_avg", "wavg"}
-    | {"decimal_average", "percentile_cont", "mad", *lineage.SUMS, *lineage.AVERAGES}
+    | {"decimal_average", "percentile_cont", "mad", *lineage.SUMS_AND_AVERAGES}
 )
 _LIST_TOTALS = re.compile(r"(list|array)_(sum|avg|median|mad|stddev.*|var.*|aggr.*|reduce)|reduce|aggregate")
 # These give a list or a struct with their operands' values, or a value out of one.
@@ -86,12 +87,11 @@ def _has_arguments(function: Node) -> bool:
     return bool(function.expressions if isinstance(function, exp.Anonymous) else function.this)
 
 
-def unit_range(aggregate: Node, value: Node, unit: Unit) -> tuple[Node, Node]:
+def unit_range(aggregate: Node, value: Node, unit: Build) -> tuple[Node, Node]:
     """The least and the greatest unit of an aggregate's values. Zero is the same in every unit."""
     # Not by FILTER: for each one, DuckDB copies the inputs of all the query's aggregates.
     low, high = (
-        with_clauses_of(aggregate, end(this=when(is_nonzero(value), unit.build())))
-        for end in (exp.Min, exp.Max)
+        with_clauses_of(aggregate, end(this=when(is_nonzero(value), unit()))) for end in (exp.Min, exp.Max)
     )
     return low, high
 
@@ -101,7 +101,7 @@ def _if_same(low: Node, high: Node) -> Node:
 
 
 class Amounts:
-    """The amounts of one statement."""
+    """The tracer of one statement's amounts, from an expression back to the fields that hold its unit."""
 
     def __init__(self, statement: Statement, companions: Companions) -> None:
         self._statement = statement
@@ -116,7 +116,7 @@ class Amounts:
         return self._known[id(node)][1]
 
     def _trace(self, node: Node) -> Amount | None:
-        origin = lineage.origin_of(node) if isinstance(node, exp.Column) else None
+        origin = lineage.origin_of(node)
         if key := as_group_key(node, (origin.item if origin else node).parent_select):
             return _mapped(self.of(key), lambda unit: _if_same(exp.Min(this=unit()), exp.Max(this=unit())))
         if origin:
@@ -150,23 +150,18 @@ class Amounts:
             return self._of_field(*member)
         if isinstance(node, exp.ArrayAgg):
             value = first_argument(node)
-            found = [
-                _mapped(
-                    self.of(value), lambda unit: _one_or_several(*unit_range(node, value, Unit("", unit)))
-                )
-            ]
-        elif isinstance(node, _CONTAINERS) or _LIST_FUNCTIONS.fullmatch(called(node)):
-            found = [self.of(each) for each in node.iter_expressions()]
-        else:
-            return None
-        return _pooled(found)
+            amount = self.of(value)
+            return _pooled([_mapped(amount, lambda unit: _one_or_several(*unit_range(node, value, unit)))])
+        if isinstance(node, _CONTAINERS) or _LIST_FUNCTIONS.fullmatch(called(node)):
+            return _pooled([self.of(each) for each in node.iter_expressions()])
+        return None
 
     def _member(self, node: Node) -> tuple[Origin, Path] | None:
         """The field that a column of a set names, or a part of a complex one, as in `price.amount`."""
         if isinstance(node, exp.Dot) and (outer := self._member(node.this)):
             inner = (each for each in inner_paths(outer[1]) if fold(each[-1].member.name) == fold(node.name))
             return next(((outer[0], each) for each in inner), None)
-        origin = lineage.origin_of(node) if isinstance(node, exp.Column) else None
+        origin = lineage.origin_of(node)
         path = field_path(self._statement, origin.item, node.name) if origin else ()
         return (origin, path) if origin and path else None
 
@@ -174,8 +169,7 @@ class Amounts:
         if origin.position is None:
             path = field_path(self._statement, origin.item, name)
             return self._of_field(origin, path) if path else None
-        outputs = lineage.outputs(origin.relation, origin.position)
-        found = [(output, amount) for output in outputs if (amount := self.of(output))]
+        found = [(output, amount) for output in origin.outputs() if (amount := self.of(output))]
         if not found:
             return None
         if not Companions.can_carry(origin.relation):
@@ -185,9 +179,7 @@ class Amounts:
             builds = [(output, each.units[index].build) for output, each in found if index < len(each.units)]
             return self._companions.carry(origin, builds)
 
-        merged = _merged([amount for _, amount in found])
-        units = (Unit(unit.name, partial(carried, index)) for index, unit in enumerate(merged.units))
-        return merged._replace(units=tuple(units))
+        return _merged_with_units([amount for _, amount in found], carried)
 
     def _of_closed_query(self, origin: Origin, found: list[tuple[Node, Amount]]) -> Amount | None:
         """An amount from a query that takes no further column, such as EXCEPT ALL.
@@ -248,7 +240,9 @@ class Amounts:
         return exp.Select(expressions=[exp.column(name)], from_=exp.From(this=exp.Subquery(this=copy)))
 
     def _of_product(self, node: exp.Binary) -> Amount | None:
-        sides = [(node.left, node.right), (node.right, node.left)][: 1 + isinstance(node, exp.Mul)]
+        sides = [(node.left, node.right)]
+        if isinstance(node, exp.Mul):
+            sides.append((node.right, node.left))
         for value, factor in sides:
             if (amount := self.of(value)) and amount.units and (rate := self.rates.converting(factor, value)):
                 return self._converted(amount, factor, rate)
@@ -268,9 +262,7 @@ class Amounts:
         own, target = amount.units[0], self._stored_unit(*rate.target) if rate.target else None
 
         def build() -> Node:
-            converted = (
-                target.build() if target else exp.Cast(this=exp.Null(), to=exp.DataType(this=exp.DType.TEXT))
-            )
+            converted = target.build() if target else cast_to(exp.Null(), exp.DType.TEXT)
             if not rate.has_fallback:
                 return converted
             is_one = exp.EQ(this=exp.Abs(this=factor.copy()), expression=exp.Literal.number(1))
@@ -294,15 +286,12 @@ class Amounts:
             }
             first = next(iter(units.values()))
             has_others = any(id(each) not in units and each.find(exp.Column) for each in choices)
-            if all(unit == first for unit in units.values()) and not (
-                has_others and lineage.alternatives(node)
-            ):
+            may_be_other = has_others and lineage.alternatives(node)
+            if not may_be_other and all(unit == first for unit in units.values()):
                 return first
             return _by_choice(node, choices, [units.get(id(each)) or exp.Null() for each in choices])
 
-        merged = _merged([amount for _, amount in found])
-        units = (Unit(unit.name, partial(chosen, index)) for index, unit in enumerate(merged.units))
-        return merged._replace(units=tuple(units))
+        return _merged_with_units([amount for _, amount in found], chosen)
 
     def _of_total(self, aggregate: Node) -> Amount | None:
         value = first_argument(aggregate)
@@ -315,6 +304,7 @@ class Amounts:
 
 
 def _mapped(amount: Amount | None, build: Callable[[Build], Node]) -> Amount | None:
+    """The same amount, with `build` applied to the expression of each unit."""
     if amount is None:
         return None
     return amount._replace(units=tuple(Unit(unit.name, partial(build, unit.build)) for unit in amount.units))
@@ -325,6 +315,13 @@ def _merged(amounts: list[Amount]) -> Amount:
         is_withheld=any(each.is_withheld for each in amounts),
         is_converted=any(each.is_converted for each in amounts),
     )
+
+
+def _merged_with_units(amounts: list[Amount], build: Callable[[int], Node]) -> Amount:
+    """The merged amount, for which `build` gives the unit field at each index."""
+    merged = _merged(amounts)
+    units = (Unit(unit.name, partial(build, index)) for index, unit in enumerate(merged.units))
+    return merged._replace(units=tuple(units))
 
 
 def _pooled(parts: list[Amount | None]) -> Amount | None:
@@ -340,13 +337,11 @@ def _pooled(parts: list[Amount | None]) -> Amount | None:
             *(call(end, *(each.copy() for each in units)) for end in ("least", "greatest"))
         )
 
-    merged = _merged(amounts)
-    units = (Unit(unit.name, partial(pooled, index)) for index, unit in enumerate(merged.units))
-    return merged._replace(units=tuple(units), is_converted=True)
+    return _merged_with_units(amounts, pooled)._replace(is_converted=True)
 
 
 def _unit_text(column: str, item: str) -> Node:
-    text = exp.Cast(this=exp.column(column, item, quoted=True), to=exp.DataType(this=exp.DType.TEXT))
+    text = cast_to(exp.column(column, item, quoted=True), exp.DType.TEXT)
     return exp.Coalesce(this=text, expressions=[exp.Literal.string("")])
 
 
@@ -388,7 +383,7 @@ def _picked(function: Node, unit: Build) -> Node:
     if isinstance(function, (exp.Min, exp.Max)):
         return with_clauses_of(function, call(f"arg_{function.key}", unit(), value.copy()))
     if isinstance(function, (exp.Mode, exp.PercentileDisc)):
-        return _if_same(*unit_range(function, value, Unit("", unit)))
+        return _if_same(*unit_range(function, value, unit))
     whole = lineage.whole_call(function).copy()
     copy = whole.find(type(function), bfs=False)
     assert copy is not None

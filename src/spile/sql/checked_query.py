@@ -29,9 +29,10 @@ class CheckedQuery(NamedTuple):
 
 
 def use_unit_fields(statement: Statement) -> None:
-    """The pass that has those unit fields read which the checks and the answer need."""
+    """The pass that marks as used the unit fields that the checks and the answer need."""
     fields = [each.path for table in statement.tables.values() for each in table.used.values() if each.path]
-    amounts = [path[-1].field for each in fields for path in leaf_paths(each) if any(units_of(path)[::2])]
+    units = ((path, units_of(path)) for each in fields for path in leaf_paths(each))
+    amounts = [path[-1].field for path, unit in units if unit.paths or unit.withheld]
     if amounts:
         _refuse_totals_by_pattern(statement, amounts)
         _with_unit_checks(statement)
@@ -68,7 +69,9 @@ def _refuse_totals_by_pattern(statement: Statement, amounts: list[str]) -> None:
 
     No check could follow the unit there.
     """
-    for columns in statement.tree.find_all(exp.Columns) if not statement.is_expanded else ():
+    if statement.is_expanded:
+        return
+    for columns in statement.tree.find_all(exp.Columns):
         select = columns.parent_select
         if select and _is_totalled(select, statement.tree) and not lineage.lists_outputs(select):
             message = f"COLUMNS in a subquery hides the currency or unit of {amounts[0]}. Name the columns."

@@ -1,4 +1,4 @@
-"""Checks that the rows decide, such as whether one sum holds two currencies.
+"""Checks that run with a statement, such as whether one sum holds two currencies.
 
 A check is part of the expression that it watches, so it sees just the rows that this expression does, in
 any subquery or window. Where its condition holds, it advances a sequence, which is read afterwards.
@@ -7,8 +7,9 @@ any subquery or window. Where its condition holds, it advances a sequence, which
 from sqlglot import exp
 
 from spile.errors import SpileError
-from spile.sql.companions import PREFIX, call, when
+from spile.sql.companions import PREFIX
 from spile.sql.engine.pool import Engine
+from spile.sql.expressions import call, when
 from spile.sql.lineage import Node, is_aggregate
 
 
@@ -38,7 +39,7 @@ class Checks:
         self._pending: list[tuple[Node, Node, str]] = []
 
     def add(self, node: Node, condition: Node, finding: str | SpileError) -> None:
-        """Have a finding made if the condition holds where the node is evaluated."""
+        """Add a check that gives the finding if the condition holds where the node is evaluated."""
         sequence, _ = self._findings.setdefault(str(finding), (f"{PREFIX}{len(self._findings)}", finding))
         self._pending += [(each, condition.copy(), sequence) for each in _places_for(node)]
 

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from sqlglot import exp
 
 from spile.core.result_set import Column
+from spile.files.limits import MAX_DECIMAL_DIGITS
 from spile.odata.aggregate.totals import at_scale, rounded
 from spile.sql import lineage
-from spile.sql.companions import call
+from spile.sql.expressions import call, cast_to
 from spile.sql.lineage import Node, called, first_argument
 from spile.sql.statement import Statement
 
-_WIDTH = 38
 _QUOTIENT_SCALE = 18
 _SURE_SCALE = 14  # of a quotient's places, those that stay right when many quotients are added up
 _INTEGERS = (
@@ -155,7 +155,7 @@ class _NumberTypes:
             return self.of(output)
         origin = lineage.origin_of(column)
         if origin and origin.position is not None:
-            return _common(map(self.of, lineage.outputs(origin.relation, origin.position)))
+            return _common(map(self.of, origin.outputs()))
         table = self._statement.table_of(origin.item) if origin else None
         return _of_stored(table.used[column.name].type) if table and column.name in table.used else None
 
@@ -189,7 +189,7 @@ class _NumberTypes:
 
     def _of_function(self, node: Node) -> Number | None:
         name = called(node)
-        adds = name in lineage.SUMS or name in lineage.AVERAGES
+        adds = name in lineage.SUMS_AND_AVERAGES
         if not adds and not isinstance(node, (*lineage.PICKS, *lineage.ROUNDINGS, exp.Median)):
             return None
         number = self.of(first_argument(node)) if node.this and not node.args.get("count") else None
@@ -198,14 +198,7 @@ class _NumberTypes:
         if not number.is_fixed_point or (adds and name not in ("sum", "avg", "mean")):
             return _ESTIMATE
         if isinstance(node, lineage.ROUNDINGS):
-            places = _places(node)
-            if number.kind == "integer" and isinstance(node, (exp.Floor, exp.Ceil)):
-                return _ESTIMATE
-            if places is None or number.kind == "integer":
-                return number if number.kind == "integer" else _ESTIMATE
-            return Number(
-                "decimal", min(max(places, 0), number.scale, _SURE_SCALE if number == _QUOTIENT else 38)
-            )
+            return _of_rounding(node, number)
         if isinstance(node, exp.Median):
             return Number("decimal", number.scale + 1) if number.is_exact else number
         return number if name == "sum" else _QUOTIENT
@@ -222,7 +215,9 @@ def _of_literal(text: str) -> Number | None:
         return _INTEGER
     digits = Decimal(text)
     scale = max(-int(digits.as_tuple().exponent), 0)
-    return Number("decimal", scale) if scale + max(digits.adjusted() + 1, 1) <= _WIDTH else _ESTIMATE
+    return (
+        Number("decimal", scale) if scale + max(digits.adjusted() + 1, 1) <= MAX_DECIMAL_DIGITS else _ESTIMATE
+    )
 
 
 def _of_type(data_type: exp.DataType) -> Number | None:
@@ -234,9 +229,15 @@ def _of_type(data_type: exp.DataType) -> Number | None:
     return _ESTIMATE if data_type.this in exp.DataType.FLOAT_TYPES else None
 
 
-def _places(rounding: Node) -> int | None:
-    places = rounding.args.get("decimals")
-    return 0 if not places else int(places.to_py()) if places.is_int else None
+def _of_rounding(rounding: Node, operand: Number) -> Number:
+    if operand.kind == "integer":
+        return _ESTIMATE if isinstance(rounding, (exp.Floor, exp.Ceil)) else operand
+    given = rounding.args.get("decimals")
+    if given and not given.is_int:
+        return _ESTIMATE
+    places = max(int(given.to_py()), 0) if given else 0
+    limit = _SURE_SCALE if operand == _QUOTIENT else MAX_DECIMAL_DIGITS
+    return Number("decimal", min(places, operand.scale, limit))
 
 
 def _is_small_factor(product: exp.Binary) -> bool:
@@ -251,12 +252,11 @@ def _choices(node: Node) -> list[Node]:
 
 
 def _decimal(node: Node, scale: int) -> Node:
-    sizes = [exp.DataTypeParam(this=exp.Literal.number(each)) for each in (_WIDTH, min(scale, _WIDTH))]
+    sizes = [
+        exp.DataTypeParam(this=exp.Literal.number(each))
+        for each in (MAX_DECIMAL_DIGITS, min(scale, MAX_DECIMAL_DIGITS))
+    ]
     return exp.Cast(this=node, to=exp.DataType(this=exp.DType.DECIMAL, expressions=sizes))
-
-
-def _double(node: Node) -> Node:
-    return exp.Cast(this=node, to=exp.DataType(this=exp.DType.DOUBLE))
 
 
 def _quotient(dividend: Node, divisor: Node, scale: int) -> Node:
@@ -303,11 +303,8 @@ def _align(operands: list[Node], types: _NumberTypes) -> None:
     """Give operands one scale, so that DuckDB rounds none of them."""
     numbers = [types.of(each) for each in operands]
     common = _common(numbers)
-    if (
-        common
-        and common.is_fixed_point
-        and len({each.scale for each in numbers if each and each.is_fixed_point}) > 1
-    ):
+    scales = {each.scale for each in numbers if each and each.is_fixed_point}
+    if common and common.is_fixed_point and len(scales) > 1:
         for operand in operands:
             types.replace(operand, lambda each: _decimal(each, common.scale), common)
 
@@ -333,7 +330,7 @@ def _multiply(product: exp.Mul, number: Number, types: _NumberTypes) -> None:
         scale = (types.of(product.left) or _INTEGER).scale
         types.replace(product.left, lambda each: _decimal(each, scale))
     elif number.kind == "integer" and _is_final(product):
-        types.replace(product.left, lambda each: exp.Cast(this=each, to=exp.DataType(this=exp.DType.INT128)))
+        types.replace(product.left, lambda each: cast_to(each, exp.DType.INT128))
 
 
 def _is_final(product: Node) -> bool:
@@ -343,7 +340,7 @@ def _is_final(product: Node) -> bool:
         user = user.parent
     select = product.parent_select
     is_shown = isinstance(user, exp.Alias) and select and not select.parent and not select.args.get("group")
-    return bool(is_shown or (user and called(user) in lineage.SUMS | lineage.AVERAGES))
+    return bool(is_shown or (user and called(user) in lineage.SUMS_AND_AVERAGES))
 
 
 def _average(average: Node, types: _NumberTypes) -> None:
@@ -374,15 +371,13 @@ def _median(median: exp.Median, number: Number, types: _NumberTypes) -> None:
 def _estimate(node: Node, types: _NumberTypes) -> None:
     """Prepare a computation in doubles, or one that this pass does not know."""
     interpolates = isinstance(node, (exp.PercentileCont, exp.Round))
-    if not isinstance(node, (exp.Func, exp.DPipe, exp.Mul, exp.Div)) or isinstance(
-        node, (exp.If, exp.Connector)
-    ):
+    computes = isinstance(node, (exp.Func, exp.DPipe, exp.Mul, exp.Div))
+    if not computes or isinstance(node, (exp.If, exp.Connector)):
         return
     for operand in list(node.iter_expressions()):
         number = types.of(operand)
-        if number == _QUOTIENT or (
-            interpolates and operand is node.this and number and number.kind == "decimal"
-        ):
-            types.replace(operand, _double, _ESTIMATE)
+        is_decimal = number is not None and number.kind == "decimal"
+        if number == _QUOTIENT or (is_decimal and interpolates and operand is node.this):
+            types.replace(operand, lambda each: cast_to(each, exp.DType.DOUBLE), _ESTIMATE)
     if isinstance(node, exp.Sum) and types.of(node) == _ESTIMATE:
         types.replace(node, lambda _: exp.AnonymousAggFunc(this="fsum", expressions=[node.this]))

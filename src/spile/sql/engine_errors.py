@@ -70,9 +70,8 @@ def _column_error(statement: Statement, name: exp.Identifier) -> SpileError | No
     if len(lacking) < len(tables) and not (lacking and isinstance(name.parent, exp.Join)):
         return None
     errors = [table.missing_column(name.name) for table in lacking]
-    if special := next(
-        (each for each in errors if not each.valid_options), None
-    ):  # withheld, or a navigation
+    # A withheld field or a navigation has an error of its own.
+    if special := next((each for each in errors if not each.valid_options), None):
         return special
     if len(sources) == len(errors) == 1:
         return errors[0]

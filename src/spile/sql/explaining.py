@@ -37,24 +37,18 @@ async def explain(statement: Statement, engine: Engine, max_scan_rows: int, prog
         )
         keys = f"Fewer if the keys of a smaller side are sent too: {'; '.join(joins)}." if links else ""
         if reader.lacks_filter():
-            return [
-                _row(
-                    reader,
-                    reader.table.open_source(),
-                    None,
-                    f"It requires a filter, which these keys give: {'; '.join(joins)}.",
-                )
-            ]
+            note = f"It requires a filter, which these keys give: {'; '.join(joins)}."
+            return [_row(reader, reader.table.open_source(), None, note)]
         sources = reader.sources()
         counts = await map_concurrently(_count, sources)
         return [_row(reader, source, count, keys) for source, count in zip(sources, counts, strict=True)]
 
     rows = [row for found in await map_concurrently(rows_for, reading.readers) for row in found]
     total = sum(row["expectedRows"] or 0 for row in rows)
-    over = (
-        [f"That is {total} rows, and max_scan_rows allows {max_scan_rows}."] if total > max_scan_rows else []
-    )
-    return ResultSet(_COLUMNS, rows, ["No rows were read.", *over], count=len(rows))
+    notes = ["No rows were read."]
+    if total > max_scan_rows:
+        notes.append(f"That is {total} rows, and max_scan_rows allows {max_scan_rows}.")
+    return ResultSet(_COLUMNS, rows, notes, count=len(rows))
 
 
 async def _count(source: RowSource) -> int | None:

@@ -1,4 +1,4 @@
-"""Literals that a service takes for a number with more or fewer leading zeros, and that SQL then must too."""
+"""Literals such as '1008', where a service finds '0000001008' by them. The engine must then find it too."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Container, Iterable, Iterator
@@ -23,12 +23,9 @@ class DigitLiterals:
         self._values: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         names = {table: name for name, table in statement.tables.items()}
         for subject, literal in _compared(statement.tree):
-            if (
-                (origin := statement.origin(subject))
-                and origin[1].path
-                and family_at(origin[1].path) == "string"
-            ):
-                literal.meta[_MARK] = place = names[origin[0]], fold(origin[1].name)
+            table, column = statement.origin(subject) or (None, None)
+            if table and column and column.path and family_at(column.path) == "string":
+                literal.meta[_MARK] = place = names[table], fold(column.name)
                 self._values[place].add(literal.name)
 
     async def respell(
@@ -55,11 +52,12 @@ class DigitLiterals:
             ]
             if pairs and await finds_as(place[1], *pairs[0]):
                 spellings |= {(place, literal): value for literal, value in pairs}
-        for tree in trees if spellings else ():
+        if not spellings:
+            return
+        for tree in trees:
             for literal in tree.find_all(exp.Literal):
-                literal.set(
-                    "this", spellings.get((literal.meta.get(_MARK, ("", "")), literal.name), literal.name)
-                )
+                if spelling := spellings.get((literal.meta.get(_MARK, ("", "")), literal.name)):
+                    literal.set("this", spelling)
 
 
 def _compared(tree: exp.Expr) -> Iterator[tuple[exp.Expr, exp.Expr]]:

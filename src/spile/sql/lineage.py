@@ -1,5 +1,6 @@
-"""Where the columns of a qualified statement come from, and which expressions hand a value on."""
+"""Where the columns of a qualified statement come from, and which expressions pass a value through."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from sqlglot import exp
@@ -10,7 +11,7 @@ from spile.sql.statement import Statement, source_of, sources_of
 Node = exp.Expr
 
 # Each of these gives the value of its first argument, of this row or another, or that with the other sign.
-_HAND_ON = (
+_PASS_THROUGH = (
     *(exp.Alias, exp.Paren, exp.Neg, exp.Abs, exp.Nullif, exp.Try, exp.Order),
     *(exp.Window, exp.Filter, exp.IgnoreNulls, exp.RespectNulls),
 )
@@ -21,6 +22,7 @@ PICKS = (
 ROUNDINGS = (exp.Round, exp.Trunc, exp.Floor, exp.Ceil)
 SUMS = frozenset({"sum", "fsum", "kahan_sum", "sumkahan"})
 AVERAGES = frozenset({"avg", "mean", "favg"})
+SUMS_AND_AVERAGES = SUMS | AVERAGES
 _OTHER_AGGREGATES = frozenset({"weighted_avg", "wavg", "decimal_average", "arbitrary", "product", "geomean"})
 
 
@@ -31,6 +33,10 @@ class Origin(NamedTuple):
     relation: Node  # the item itself if it is a set, else a query or VALUES
     position: int | None  # of the column among the outputs of a query or VALUES
 
+    def outputs(self) -> list[Node]:
+        """The expressions that give the column. A set's column has none."""
+        return [] if self.position is None else outputs(self.relation, self.position)
+
 
 def called(node: Node) -> str:
     """The name of the function that a node calls; empty for any other node."""
@@ -39,7 +45,7 @@ def called(node: Node) -> str:
 
 def is_aggregate(node: Node) -> bool:
     name = called(node)
-    return isinstance(node, exp.AggFunc) or name in SUMS or name in AVERAGES or name in _OTHER_AGGREGATES
+    return isinstance(node, exp.AggFunc) or name in SUMS_AND_AVERAGES or name in _OTHER_AGGREGATES
 
 
 def is_pivoted(aggregate: Node) -> bool:
@@ -77,8 +83,8 @@ def with_clauses_of(function: Node, other: Node, condition: Node | None = None) 
 
 
 def handed_on(node: Node) -> Node | None:
-    """The one operand whose value the node hands on, if it has one."""
-    return node.this if isinstance(node, _HAND_ON) else None
+    """The one operand whose value the node passes through, if it has one."""
+    return node.this if isinstance(node, _PASS_THROUGH) else None
 
 
 def alternatives(node: Node) -> list[Node]:
@@ -138,8 +144,10 @@ def lists_outputs(query: Node) -> bool:
     return bool(output_names(query)) and not any(each.is_star or each.find(exp.Columns) for each in selected)
 
 
-def origin_of(column: exp.Column) -> Origin | None:
-    """Find what a column names. It has no origin if it is a pivot's, or the name of an output."""
+def origin_of(column: Node) -> Origin | None:
+    """Find what a column names. A pivot's column, an output's name and any other node have no origin."""
+    if not isinstance(column, exp.Column):
+        return None
     item = source_of(column)
     if not column.table and (select := column.parent_select) and named_output(column) is column:
         items = list(sources_of(select))
@@ -164,27 +172,34 @@ def columns_of(statement: Statement, item: Node) -> list[str]:
     if table := statement.table_of(item):
         own = [name for name, each in table.used.items() if len(each.path) <= 1]
         return [] if item.alias_column_names else own
-    cte = cte_named(item)
-    return item_columns(item) if lists_outputs(cte.this if cte else item) else []
+    return item_columns(item) if lists_outputs(relation_of(item)) else []
 
 
 def _origin_in(item: Node, name: str) -> Origin | None:
-    cte = cte_named(item)
-    if isinstance(item, exp.Table) and not cte:
+    relation = relation_of(item)
+    if relation is item and isinstance(item, exp.Table):
         return Origin(item, item, None)
-    relation, names = unwrapped(cte.this if cte else item), item_columns(item)
-    is_query = isinstance(relation, (exp.Select, exp.SetOperation, exp.Values))
-    is_query = is_query and (isinstance(relation, exp.Values) or lists_outputs(relation))
-    return Origin(item, relation, names.index(name)) if is_query and name in names else None
+    names = item_columns(item)
+    is_query = isinstance(relation, (exp.Select, exp.SetOperation)) and lists_outputs(relation)
+    if name in names and (is_query or isinstance(relation, exp.Values)):
+        return Origin(item, relation, names.index(name))
+    return None
+
+
+def relation_of(item: Node) -> Node:
+    """What an item of a FROM clause stands for: the query of a derived table or a CTE, or else itself."""
+    cte = cte_named(item)
+    return unwrapped(cte.this if cte else item)
 
 
 def cte_named(item: Node) -> exp.CTE | None:
     """The CTE that an item of a FROM clause names. Binding has given each a name of its own."""
     node = item.parent if isinstance(item, exp.Table) else None
     while node:
-        for cte in node.args["with_"].expressions if node.args.get("with_") else ():
+        defined: list[exp.CTE] = node.args["with_"].expressions if node.args.get("with_") else []
+        for cte in defined:
             if cte.alias == item.name:
-                return cte  # type: ignore[no-any-return]
+                return cte
         node = node.parent
     return None
 
@@ -208,9 +223,9 @@ def stored_columns(node: Node) -> list[tuple[exp.Table, str]]:
         if id(node := named_output(pending.pop())) in seen:
             continue
         seen.add(id(node))
-        origin = origin_of(node) if isinstance(node, exp.Column) else None
+        origin = origin_of(node)
         if origin and origin.position is not None:
-            pending += outputs(origin.relation, origin.position)
+            pending += origin.outputs()
         elif origin and isinstance(origin.relation, exp.Table):
             found.append((origin.relation, node.name))
         elif isinstance(node, (exp.Alias, exp.Paren)):
@@ -218,3 +233,38 @@ def stored_columns(node: Node) -> list[tuple[exp.Table, str]]:
         elif isinstance(node, exp.Coalesce):
             pending += alternatives(node)
     return found
+
+
+def group_keys(select: Node) -> list[Node]:
+    """The expressions in GROUP BY, also those in a rollup, a cube or grouping sets."""
+    group = select.args.get("group")
+    lists = (exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple, exp.Paren)
+    parts = group.walk(prune=lambda each: not isinstance(each, lists)) if group else ()
+    return [each for each in parts if not isinstance(each, lists)]
+
+
+def is_plain_aggregate(node: Node) -> bool:
+    return is_aggregate(node) and not isinstance(whole_call(node), exp.Window)
+
+
+def parts_of(node: Node) -> Iterator[Node]:
+    """An expression and its parts, without those of its subqueries."""
+    return node.walk(prune=lambda each: isinstance(each, exp.Query))
+
+
+def as_group_key(node: Node, select: Node | None) -> Node | None:
+    """The key in GROUP BY that a node stands for, if the node is evaluated once for each group."""
+    if select is None or not select.args.get("group"):
+        return None
+    key = next((each for each in group_keys(select) if each == node), None)
+    while key and node.parent and node.parent is not select:
+        node = node.parent
+        is_own = node.parent_select is select
+        if is_own and is_plain_aggregate(node.this if isinstance(node, exp.Filter) else node):
+            return None
+    return key if node.arg_key in ("expressions", "having", "qualify", "order") else None
+
+
+def has_clause(node: Node, *clauses: str) -> bool:
+    """Whether a query or an item of a FROM clause has any of these clauses, by sqlglot's names."""
+    return any(map(node.args.get, clauses))

@@ -8,8 +8,8 @@ from spile.errors import SpileError
 from spile.sql import lineage
 from spile.sql.amounts import Amount, Amounts, Unit, combined_values, is_list_total, is_several, unit_range
 from spile.sql.checks import Checks
-from spile.sql.companions import group_keys, is_nonzero, parts_of
-from spile.sql.lineage import Node, first_argument
+from spile.sql.expressions import is_nonzero
+from spile.sql.lineage import Node, first_argument, group_keys, parts_of
 
 
 def check_units(nodes: Sequence[Node], amounts: Amounts, checks: Checks) -> None:
@@ -31,19 +31,19 @@ def check_units(nodes: Sequence[Node], amounts: Amounts, checks: Checks) -> None
             _check_order(node, amounts, checks)
 
 
-def _refusal(amount: Amount, what: str, ways_out: str) -> SpileError:
+def _refusal(amount: Amount, what: str, advice: str) -> SpileError:
     plural = "units" if amount.kind == "unit-of-measure" else "currencies"
     names = " and ".join(unit.name for unit in amount.units)
     message = (
-        f"{what} would combine different {plural} ({names}). {ways_out.format(names)}, "
+        f"{what} would combine different {plural} ({names}). {advice.format(names)}, "
         f"or convert by joining rates on it and multiplying. {amount.note}"
     )
     return SpileError("mixed_units", message.strip(), target=amount.units[0].name)
 
 
 def _mixed_total(amount: Amount) -> SpileError:
-    ways_out = "Group by {} (PARTITION BY in a window, and outside a ROLLUP), filter it to one value"
-    return _refusal(amount, f"A sum or average of {amount.field}", ways_out)
+    advice = "Group by {} (PARTITION BY in a window, and outside a ROLLUP), filter it to one value"
+    return _refusal(amount, f"A sum or average of {amount.field}", advice)
 
 
 def _ranking_note(amount: Amount) -> str:
@@ -59,7 +59,7 @@ def _combinable(amount: Amount | None) -> Amount | None:
 
 
 def _differ(aggregate: Node, value: Node, units: Sequence[Unit]) -> Node:
-    ranges = (unit_range(aggregate, value, unit) for unit in units)
+    ranges = (unit_range(aggregate, value, unit.build) for unit in units)
     return exp.or_(*(exp.NEQ(this=low, expression=high) for low, high in ranges), copy=False)
 
 
@@ -73,7 +73,7 @@ def _check_total(node: Node, aggregate: Node, amounts: Amounts, checks: Checks) 
     if amount := _combinable(amounts.of(value)):
         conditions = [_differ(aggregate, value, amount.units)]
         if amount.is_converted:  # the rows may all be from one list
-            conditions += [is_several(unit_range(aggregate, value, unit)[1]) for unit in amount.units]
+            conditions += [is_several(unit_range(aggregate, value, unit.build)[1]) for unit in amount.units]
         checks.add(lineage.whole_call(node), exp.or_(*conditions, copy=False), _mixed_total(amount))
 
 

@@ -1,6 +1,7 @@
 """The note on a join that misses rows because one set pads its numbers with zeros and the other does not."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 from sqlglot import exp
@@ -8,14 +9,13 @@ from sqlglot import exp
 from spile.errors import SpileError
 from spile.odata.read.conditions import apply_conditions
 from spile.sql import lineage
-from spile.sql.column_types import field_at, quote
+from spile.sql.column_types import MAX_PADDED_LENGTH, field_at, quote
 from spile.sql.engine.pool import Engine
 from spile.sql.lineage import Node
 from spile.sql.statement import Statement
 from spile.sql.tables import SetTable, SqlColumn
 
 _KEYS_TO_TRY = 5
-_WIDEST = 40
 _USUAL_WIDTHS = (6, 8, 10, 12, 18)  # of SAP's numbers, for a field that states no length
 
 
@@ -51,6 +51,7 @@ async def padding_notes(statement: Statement, engine: Engine) -> list[str]:
 
 
 def compared_pairs(tree: Node) -> Iterator[tuple[Node, Node]]:
+    """The pairs of expressions that a statement tests for equality, also by IN, EXCEPT and INTERSECT."""
     for node in tree.find_all(exp.EQ, exp.NullSafeEQ, exp.In, exp.Except, exp.Intersect):
         if isinstance(node, exp.SetOperation):
             for index in range(len(lineage.output_names(node))):
@@ -73,10 +74,14 @@ def _joined_columns(statement: Statement) -> Iterator[tuple[JoinedColumn, Joined
             if table and name in table.used and table.used[name].type == "VARCHAR"
         ]
 
-    for left, right in compared_pairs(statement.tree) if len(statement.tables) > 1 else ():
-        others = texts(right)
-        for one in texts(left) if others else ():
-            yield from ((min(one, other), max(one, other)) for other in others if other.table != one.table)
+    if len(statement.tables) < 2:
+        return
+    for left, right in compared_pairs(statement.tree):
+        if others := texts(right):
+            pairs = product(texts(left), others)
+            yield from (
+                (min(one, other), max(one, other)) for one, other in pairs if one.table != other.table
+            )
 
 
 async def _spellings(
@@ -115,14 +120,16 @@ async def _ask_service(
     )
     field = field_at(path)
     widths = (
-        (0, field.max_length) if field.max_length and field.max_length <= _WIDEST else (0, *_USUAL_WIDTHS)
+        (0, field.max_length)
+        if field.max_length and field.max_length <= MAX_PADDED_LENGTH
+        else (0, *_USUAL_WIDTHS)
     )
     spellings = {
         spelling: key
         for [key] in await engine.rows(numbers)
         for width in widths
         if (spelling := key.lstrip("0").zfill(width)) != key
-        and len(spelling) <= (field.max_length or _WIDEST)
+        and len(spelling) <= (field.max_length or MAX_PADDED_LENGTH)
     }
     if not spellings:
         return None

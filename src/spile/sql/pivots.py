@@ -5,8 +5,9 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from spile.sql import lineage
-from spile.sql.companions import PREFIX, call, is_plain_aggregate, when
-from spile.sql.lineage import Node, columns_of
+from spile.sql.companions import PREFIX
+from spile.sql.expressions import call, when
+from spile.sql.lineage import Node, columns_of, is_plain_aggregate
 from spile.sql.statement import Statement, sources_of
 
 _CELL = "stands for a cell"
@@ -45,7 +46,7 @@ class PivotParts(NamedTuple):
 
 
 def expose_pivots(statement: Statement, query: exp.Query) -> None:
-    """Have each pivot's cells checked, and tie the cells that are added up further to their rows."""
+    """Rewrite each pivot so that its cells are checked, and tie the cells that are added up to their rows."""
     pivots = list(query.find_all(exp.Pivot))
     columns = [each for each in query.find_all(exp.Column) if _is_added_up(each)] if pivots else []
     for pivot in pivots:
@@ -69,7 +70,7 @@ def _name_groups(statement: Statement, pivot: exp.Pivot) -> None:
 
 
 def _kept(statement: Statement, pivot: exp.Pivot) -> list[str]:
-    """The columns of the source that a pivot hands on."""
+    """The columns of the source that a pivot passes through."""
     if group := pivot.args.get("group"):
         return [each.name for each in group.expressions]
     source, spread, totals = PivotParts.of(pivot)
@@ -78,7 +79,7 @@ def _kept(statement: Statement, pivot: exp.Pivot) -> list[str]:
 
 
 def _repeat_as_groups(pivot: exp.Pivot) -> None:
-    """Have the query around a PIVOT also compute its cells with GROUP BY, where they can be checked."""
+    """Make the query around a PIVOT also compute its cells with GROUP BY, where they can be checked."""
     parts, select, group = PivotParts.of(pivot), pivot.parent_select, pivot.args.get("group")
     if not parts.totals or not select:
         return
@@ -105,7 +106,7 @@ def _is_added_up(column: exp.Column) -> bool:
     if not select or lineage.is_pivoted(column):
         return False
     if within is not None and is_plain_aggregate(within):
-        return lineage.called(within) in lineage.SUMS | lineage.AVERAGES
+        return lineage.called(within) in lineage.SUMS_AND_AVERAGES
     user = column.find_ancestor(exp.Add, exp.Sub, exp.Sum, exp.Avg, exp.Select)
     return user is not select and not select.args.get("group")
 
@@ -114,8 +115,7 @@ def _pivot_behind(item: Node) -> exp.Pivot | None:
     """The pivot whose columns an item of a FROM clause has, also through `SELECT *`."""
     if pivots := item.args.get("pivots"):
         return pivots[0] if len(pivots) == 1 else None
-    cte = lineage.cte_named(item)
-    query = lineage.unwrapped(cte.this if cte else item)
+    query = lineage.relation_of(item)
     if isinstance(query, exp.Select) and query.selects == [exp.Star()] and not query.ctes:
         items = list(sources_of(query))
         return _pivot_behind(items[0]) if len(items) == 1 else None

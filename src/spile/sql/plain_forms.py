@@ -3,8 +3,9 @@
 from sqlglot import exp, parse_one
 
 from spile.sql import lineage
-from spile.sql.companions import PREFIX, call, group_keys, parts_of
-from spile.sql.lineage import Node
+from spile.sql.companions import PREFIX
+from spile.sql.expressions import call
+from spile.sql.lineage import Node, group_keys, parts_of
 from spile.sql.parsing import DIALECT
 from spile.sql.pivots import expose_pivots
 from spile.sql.statement import Statement, sources_of
@@ -84,6 +85,7 @@ def _qualify_columns(statement: Statement, query: exp.Query) -> None:
 
 
 def _list_order_keys(select: exp.Select) -> None:
+    """Replace ORDER BY ALL with the position of each output."""
     order = select.args.get("order")
     if order and isinstance((first := order.expressions[0]).this, exp.Var) and lineage.lists_outputs(select):
         positions = range(1, len(select.selects) + 1)
@@ -93,12 +95,15 @@ def _list_order_keys(select: exp.Select) -> None:
 
 
 def _list_group_keys(select: exp.Select) -> None:
+    """Replace the positions and the ALL of a GROUP BY with the outputs that they stand for."""
     group = select.args.get("group")
-    for key in group_keys(select) if lineage.lists_outputs(select) else ():
+    if not group or not lineage.lists_outputs(select):
+        return
+    for key in group_keys(select):
         if key.is_int and 0 < int(key.name) <= len(select.selects):
             output = select.selects[int(key.name) - 1].unalias()
             key.replace(output.copy() if output.find(exp.Column) else key)
-    if group and group.args.get("all") and lineage.lists_outputs(select):
+    if group.args.get("all"):
         keys = [
             each.unalias().copy()
             for each in select.selects

@@ -11,8 +11,9 @@ from spile.sql.clock import fix_clock
 from spile.sql.engine.messages import EngineRequest
 from spile.sql.engine.pool import EnginePool
 from spile.sql.engine_errors import explaining_errors
-from spile.sql.file_tables import check_file_cells, find_key_joins
+from spile.sql.file_tables import check_file_cells
 from spile.sql.loading import create_table
+from spile.sql.padded_file_keys import find_key_joins
 from spile.sql.parsing import parse, too_deep
 from spile.sql.qualifying import drop_unused_outputs, mark_used_columns, qualify_columns, restore_spellings
 from spile.sql.statement import Statement

@@ -1,6 +1,7 @@
 """The passes that tie each column to its table, and find the columns that a statement uses."""
 
 import re
+from contextlib import suppress
 
 from sqlglot import exp
 from sqlglot.errors import OptimizeError
@@ -30,29 +31,32 @@ def qualify_columns(statement: Statement) -> None:
         normalize=False,
     )
 
-    def qualified(tree: exp.Query, expand: bool) -> exp.Query:
-        tree = qualify(
-            tree,
-            dialect=DIALECT,
-            schema=schema,
-            expand_alias_refs=expand,
-            expand_stars=expand,
-            allow_partial_qualification=True,
-            validate_qualify_columns=False,
-            max_nodes=_MAX_NODES,
-        )
-        _drop_later_tables(tree)
-        return tree
-
     if not any(map(_has_unknown_columns, statement.tree.walk())):
-        try:
-            tree = qualified(statement.tree.copy(), expand=True)
-            statement.is_expanded = not any(map(_is_star, tree.walk()))
-        except OptimizeError:
-            pass
-        if statement.is_expanded:
-            statement.tree = tree
-            return
+        with suppress(OptimizeError):
+            tree = _qualified(statement.tree.copy(), schema, expand=True)
+            if not any(map(_is_star, tree.walk())):
+                statement.tree, statement.is_expanded = tree, True
+                return
+    _qualify_without_expanding(statement, schema)
+
+
+def _qualified(tree: exp.Query, schema: MappingSchema, *, expand: bool) -> exp.Query:
+    tree = qualify(
+        tree,
+        dialect=DIALECT,
+        schema=schema,
+        expand_alias_refs=expand,
+        expand_stars=expand,
+        allow_partial_qualification=True,
+        validate_qualify_columns=False,
+        max_nodes=_MAX_NODES,
+    )
+    _drop_later_tables(tree)
+    return tree
+
+
+def _qualify_without_expanding(statement: Statement, schema: MappingSchema) -> None:
+    """Qualify the columns, and undo each other change for which sqlglot would have to know all columns."""
     joins = [(join, join.copy()) for join in statement.tree.find_all(exp.Join) if not join.args.get("on")]
     # Only the engine knows which output has a number.
     numbers = [
@@ -61,7 +65,7 @@ def qualify_columns(statement: Statement) -> None:
         if each.is_int and isinstance(each.parent, exp.Ordered | exp.Group) and _has_unknown_outputs(each)
     ]
     try:
-        qualified(statement.tree, expand=False)
+        _qualified(statement.tree, schema, expand=False)
     except OptimizeError as error:
         raise sql_error(None, f"{str(error)[:300]}. Give each table and column a name of its own.") from None
     for number, placeholder in numbers:
@@ -76,12 +80,14 @@ def qualify_columns(statement: Statement) -> None:
 
 
 def _drop_later_tables(tree: exp.Query) -> None:
-    """sqlglot makes a COALESCE of a name in USING, also in an earlier ON, which cannot see that table yet."""
+    """Take the tables of later joins out of each COALESCE that sqlglot has made of a name in USING."""
     for join in list(tree.find_all(exp.Join)):
         if not (join.parent and (condition := join.args.get("on"))):
             continue
         later = {each.alias_or_name for each in join.parent.args["joins"][(join.index or 0) + 1 :]}
-        for merged in list(condition.find_all(exp.Coalesce)) if later else ():
+        if not later:
+            continue
+        for merged in list(condition.find_all(exp.Coalesce)):
             columns = [merged.this, *merged.expressions]
             is_made = all(isinstance(each, exp.Column) and "typed" not in each.this.meta for each in columns)
             if is_made and merged.parent_select is join.parent_select:
@@ -107,7 +113,9 @@ def _name_outputs(tree: exp.Query) -> None:
                 "columns", [exp.to_identifier(f"col{n}") for n in range(len(node.expressions[0].expressions))]
             )
             node.set("alias", alias)
-        for each in list(node.selects) if isinstance(node, exp.Select) else ():
+        if not isinstance(node, exp.Select):
+            continue
+        for each in list(node.selects):
             named = isinstance(each, exp.Alias | exp.Column | exp.Dot | exp.Explode)
             if not named and not any(
                 isinstance(inner, exp.Columns) or _is_star(inner) for inner in each.walk()

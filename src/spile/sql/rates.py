@@ -1,4 +1,4 @@
-"""Tells a factor that converts an amount, such as a joined exchange rate, from one that only scales it."""
+"""The recognition of factors that convert an amount, such as a joined exchange rate."""
 
 import re
 from collections.abc import Iterator
@@ -59,7 +59,7 @@ def _is_in_rate_set(path: Path) -> bool:
 
 
 class Rates:
-    """Finds the rates in one statement. A factor is a rate if the amount's unit decides its value."""
+    """The finder of one statement's rates. A factor is a rate if the amount's unit decides its value."""
 
     def __init__(self, statement: Statement) -> None:
         self.statement = statement
@@ -104,7 +104,7 @@ class Rates:
         if origin.position is None:
             return None
         self._visiting.add(id(column))
-        rates = [self._rate(each, set()) for each in lineage.outputs(origin.relation, origin.position)]
+        rates = [self._rate(each, set()) for each in origin.outputs()]
         self._visiting.remove(id(column))
         found = [rate for rate in rates if rate]
         return Rate(any(rate.has_fallback for rate in found)) if found else None
@@ -112,7 +112,8 @@ class Rates:
     def _joined_by_unit(self, origin: Origin) -> set[str]:
         """The columns of an item that its query compares with a unit field of another item."""
         select, alias, found = origin.item.parent_select, origin.item.alias_or_name, set()
-        for equality in select.find_all(exp.EQ, exp.NullSafeEQ) if select else ():
+        equalities = select.find_all(exp.EQ, exp.NullSafeEQ) if select else ()
+        for equality in equalities:
             for own, other in ((equality.left, equality.right), (equality.right, equality.left)):
                 columns = [each for each in own.find_all(exp.Column) if each.table == alias]
                 is_foreign = all(each.table != alias for each in other.find_all(exp.Column))
@@ -138,9 +139,9 @@ class Rates:
             seen.add(id(node))
             if isinstance(node, exp.Count) or _NO_RATE_WORDS & set(name_words(node.output_name)):
                 return False
-            origin = lineage.origin_of(node) if isinstance(node, exp.Column) else None
+            origin = lineage.origin_of(node)
             if origin and origin.position is not None:
-                pending += lineage.outputs(origin.relation, origin.position)
+                pending += origin.outputs()
             elif origin and isinstance(origin.relation, exp.Table):
                 path = field_path(self.statement, origin.relation, node.name)
                 if path and not _may_hold_rates(path):

@@ -10,9 +10,9 @@ from sqlglot import exp
 from spile.odata.filter.tree import TRUE, Node, join
 from spile.odata.read.scan import Progress
 from spile.sql.engine.pool import Engine
-from spile.sql.file_tables import padded_spellings, respell_keys
 from spile.sql.leading_zeros import DigitLiterals
 from spile.sql.loading import TableBuffer
+from spile.sql.padded_file_keys import padded_spellings, respell_keys
 from spile.sql.pushdown.constants import Constant, Constants
 from spile.sql.pushdown.filters import filterable_path
 from spile.sql.pushdown.keys import KeyFinder
@@ -37,6 +37,12 @@ class _UsableLink(NamedTuple):
     use: RowNeeds
     link: KeyLink
     tables: set[str]  # those that provide its keys
+
+
+class _KeyList(NamedTuple):
+    size: int
+    column: str
+    condition: Node
 
 
 async def load_tables(statement: Statement, engine: Engine, max_scan_rows: int, progress: Progress) -> None:
@@ -77,11 +83,13 @@ class StatementReader:
         return [each for uses in self._needs.values() for use in uses for each in use.conditions]
 
     def _usable_links(self, name: str, reader: SetReader) -> Iterator[_UsableLink]:
-        for use in () if reader.leading or reader.table.scope.entity_set.singleton else reader.uses:
+        if reader.leading or reader.table.scope.entity_set.singleton:
+            return
+        for use in reader.uses:
             for link in use.links:
-                tables = (
-                    self._keys.tables_behind(link) if filterable_path(reader.table, link.column) else None
-                )
+                if not filterable_path(reader.table, link.column):
+                    continue
+                tables = self._keys.tables_behind(link)
                 if tables is not None and name not in tables:
                     yield _UsableLink(use, link, tables)
 
@@ -99,9 +107,8 @@ class StatementReader:
             await map_concurrently(lambda name: self.readers[name].find_size(), waiting)
             while waiting or self._running:
                 self._changed.clear()
-                for name in [name for name, task in self._running.items() if task.done()]:
-                    if not self._running.pop(name).result():
-                        waiting.append(name)
+                ended = [name for name, task in self._running.items() if task.done()]
+                waiting += [name for name in ended if not self._running.pop(name).result()]
                 if not await self._start_next(waiting) and self._running:
                     await self._changed.wait()
         finally:
@@ -163,14 +170,14 @@ class StatementReader:
         reader = self.readers[name]
         if reader.is_complete:
             return {}
-        lists: dict[RowNeeds, list[tuple[int, str, Node]]] = {use: [] for use in reader.uses}
+        lists: dict[RowNeeds, list[_KeyList]] = {use: [] for use in reader.uses}
         for use, link, tables in self._worthwhile_links(name):
             if tables <= self._loaded:
                 values = await self._keys.values(link, self._loaded, self._most_keys(name))
                 values = values and self._with_padded_spellings(name, link.column, values)
                 if values is not None:
                     listed = reader.translators[use].one_of(link.column, values)
-                    lists[use] += [(len(values), link.column, listed)] if listed != TRUE else []
+                    lists[use] += [_KeyList(len(values), link.column, listed)] if listed != TRUE else []
         required = {fold(each) for each in reader.table.scope.entity_set.required_in_filter}
         filters = {use: _chosen(found, required) for use, found in lists.items() if found}
         return filters if reader.is_narrowed_by(filters) else {}
@@ -252,11 +259,9 @@ def _buffer_of(table: RowsTable) -> TableBuffer:
     return buffer
 
 
-def _chosen(lists: list[tuple[int, str, Node]], required: set[str]) -> Node:
-    """All short lists, and the shortest of the long ones: two long ones would multiply the requests."""
-    long = sorted(
-        (each for each in lists if each[0] > _FEW_KEYS), key=lambda each: (each[1] not in required, each[0])
-    )
-    return join(
-        "and", [listed for _, _, listed in (*(each for each in lists if each[0] <= _FEW_KEYS), *long[:1])]
-    )
+def _chosen(lists: list[_KeyList], required: set[str]) -> Node:
+    """The filter of all short lists and one long one, since two long ones would multiply the requests."""
+    short = [each for each in lists if each.size <= _FEW_KEYS]
+    long = [each for each in lists if each.size > _FEW_KEYS]
+    long.sort(key=lambda each: (each.column not in required, each.size))
+    return join("and", [each.condition for each in short + long[:1]])

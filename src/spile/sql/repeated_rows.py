@@ -8,16 +8,18 @@ from sqlglot import exp
 
 from spile.sql import lineage
 from spile.sql.checks import Checks
-from spile.sql.companions import (
-    Build,
-    Companions,
+from spile.sql.companions import Companions
+from spile.sql.expressions import Build, call, is_nonzero
+from spile.sql.lineage import (
+    Node,
+    Origin,
     as_group_key,
-    call,
+    called,
+    first_argument,
     group_keys,
-    is_nonzero,
     is_plain_aggregate,
+    with_clauses_of,
 )
-from spile.sql.lineage import Node, Origin, called, first_argument, with_clauses_of
 from spile.sql.pushdown.needs import conjuncts
 from spile.sql.rates import Rates
 from spile.sql.statement import Statement, sources_of
@@ -38,7 +40,7 @@ def check_repeats(nodes: Sequence[Node], rates: Rates, companions: Companions, c
         return
     rows = _SourceRows(rates, companions)
     for node in nodes:
-        is_total = called(node) in lineage.SUMS | lineage.AVERAGES
+        is_total = called(node) in lineage.SUMS_AND_AVERAGES
         if not is_total or lineage.is_pivoted(node) or isinstance(node.this, exp.Distinct):
             continue
         for term in _terms(first_argument(node)):
@@ -92,6 +94,8 @@ def _is_joined_by_key(statement: Statement, item: Node, settled: set[str]) -> bo
 
 
 class _SourceRows:
+    """The tracer of the rows from which each value of a statement comes."""
+
     def __init__(self, rates: Rates, companions: Companions) -> None:
         self._statement = rates.statement
         self._rates = rates
@@ -143,8 +147,7 @@ class _SourceRows:
                 return None
             rowid = partial(exp.column, "rowid", origin.item.alias, quoted=True)
             return SourceRow(table.columns[column.name].name, partial(_together, [rowid]), is_joined)
-        outputs = lineage.outputs(origin.relation, origin.position)
-        found = [(output, row) for output in outputs if (row := self.of(output))]
+        found = [(output, row) for output in origin.outputs() if (row := self.of(output))]
         if not found or not Companions.can_carry(origin.relation):
             return None
         builds: list[tuple[Node, Build]] = [

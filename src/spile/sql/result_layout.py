@@ -1,4 +1,4 @@
-"""The columns of a result: which are totals, which hold the unit of an amount, and the digits shown."""
+"""The columns of a result: their roles, the unit column of each amount, and the digits that are shown."""
 
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -9,10 +9,10 @@ from sqlglot import exp
 from spile.core.result_set import DATE_TYPES, FRACTIONAL_TYPES, INTEGER_TYPES, Column, Role
 from spile.sql import lineage
 from spile.sql.amounts import Amount, Amounts
-from spile.sql.companions import PREFIX, Companions, group_keys, parts_of
+from spile.sql.companions import PREFIX, Companions
 from spile.sql.decimals import Number, shown
 from spile.sql.engine.pool import Engine
-from spile.sql.lineage import Node
+from spile.sql.lineage import Node, group_keys, parts_of
 
 _MAX_NOTES = 3
 _POSITIONS = (exp.RowNumber, exp.Rank, exp.DenseRank, exp.Ntile)
@@ -62,10 +62,8 @@ def describe_outputs(query: exp.Query, amounts: Amounts, companions: Companions)
 def _source(node: Node) -> Node:
     """The expression behind an output or a sort key, followed through subqueries."""
     node = lineage.named_output(node).unalias()
-    origin = lineage.origin_of(node) if isinstance(node, exp.Column) else None
-    inner = (
-        lineage.outputs(origin.relation, origin.position) if origin and origin.position is not None else []
-    )
+    origin = lineage.origin_of(node)
+    inner = origin.outputs() if origin else []
     return _source(inner[0]) if inner else node
 
 
@@ -103,9 +101,9 @@ def _is_total(output: Node) -> bool:
         for part in parts_of(node):
             if lineage.is_aggregate(part):
                 return True
-            origin = lineage.origin_of(part) if isinstance(part, exp.Column) else None
+            origin = lineage.origin_of(part)
             if origin and origin.position is not None:
-                pending += lineage.outputs(origin.relation, origin.position)
+                pending += origin.outputs()
             elif isinstance(part, exp.Subquery):
                 pending += lineage.outputs(part, 0)
     return False
@@ -228,11 +226,11 @@ class ResultLayout:
 
     def values(self, stored: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
         """The values of each of the answer's columns, from those of the table. Empty for no rows."""
+        if not stored:
+            return []
         typed, numbers = len(self._outputs.columns), self._outputs.numbers
         found: list[Sequence[Any]] = []
-        for place, (column, sources) in (
-            enumerate(zip(self.columns, self._sources, strict=True)) if stored else ()
-        ):
+        for place, (column, sources) in enumerate(zip(self.columns, self._sources, strict=True)):
             if typed and place >= typed:
                 units = zip(*(stored[index] for index in sources), strict=True)
                 found.append([next(filter(None, each), None) for each in units])

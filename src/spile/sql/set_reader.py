@@ -13,7 +13,7 @@ from spile.odata.aggregate.compute import compute
 from spile.odata.aggregate.pushdown import can_push
 from spile.odata.filter import Filter, all_of, compare
 from spile.odata.filter.tree import TRUE, Apply, Field, Literal, Node, fields_in, join, terms_of
-from spile.odata.paths import path_text
+from spile.odata.paths import Path, path_text
 from spile.odata.read.conditions import apply_conditions
 from spile.odata.read.empty_result import empty_result_hints
 from spile.odata.read.long_filters import read_rows, scan_in_parts
@@ -75,11 +75,8 @@ class SetReader:
         """Choose leading rows or totals in place of all rows, where that leaves the result as it is."""
         table, (use,) = self.table, self.uses
         filters, fits = fitted_filters(table.scope, [self._own[use]])
-        exact = (
-            exact
-            if fits and table.scope.entity_set.name not in table.scope.model.dialect.lists_only_active
-            else []
-        )
+        if not fits or table.scope.entity_set.name in table.scope.model.dialect.lists_only_active:
+            exact = []
         where = use.source.parent_select and use.source.parent_select.args.get("where")
         if len(filters) == 1 and {id(each) for each in conjuncts(where)} <= set(map(id, exact)):
             self.leading = leading_rows(table, use)
@@ -353,11 +350,8 @@ class SetReader:
         if not (path := filterable_path(self.table, column)):
             return False
         terms = [term for root in self._sent[:1] for term in terms_of("and", root)]
-        for term in terms if len(self._sent) == 1 else ():
-            match term:
-                case Apply("eq" | "in", (Field(path=own), *values)) if path_text(own) == path_text(path):
-                    if Literal(typed) in values and Literal(shown) not in values:
-                        return True
+        if len(self._sent) == 1 and any(_asks_only_for(term, path, typed, shown) for term in terms):
+            return True
         others = [
             term for term in terms if all(path_text(f.path) != path_text(path) for f in fields_in(term))
         ]
@@ -365,6 +359,14 @@ class SetReader:
             source = self._source(join("and", [*others, compare(path, "eq", typed).root]))
             return any(value_at(row, path) == shown for row in (await self._page(source, (), 1)).rows)
         return False
+
+
+def _asks_only_for(term: Node, path: Path, typed: str, shown: str) -> bool:
+    """Whether a filter's term compares a field with the typed value, and not with the shown one."""
+    match term:
+        case Apply("eq" | "in", (Field(path=own), *values)) if path_text(own) == path_text(path):
+            return Literal(typed) in values and Literal(shown) not in values
+    return False
 
 
 async def _no_progress(done: float, total: float | None) -> None:

@@ -48,7 +48,7 @@ class Table:
         return fold(column.name)
 
     def use(self, names: Iterable[str]) -> None:
-        """Have those of these columns read that the table has."""
+        """Mark these columns as used, as far as the table has them."""
         wanted = {*self.used, *names}
         self.used = {name: column for name, column in self.columns.items() if name in wanted}
 
@@ -101,7 +101,7 @@ class SetTable(Table):
         return self._open_source(self.location)
 
     def use_path(self, path: Path) -> str:
-        """Have a field read, also one behind a to-one navigation, and return its column's folded name."""
+        """Mark a field as used, also one behind a to-one navigation, and return its column's folded name."""
         text = path_text(path)
         known = (name for name, each in self.columns.items() if path_text(each.path) == text)
         name = next(known, None) or self.add(SqlColumn(text, sql_type(path), path))

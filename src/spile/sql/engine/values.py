@@ -67,7 +67,7 @@ def _duration(text: str) -> str:
     )
     if not before and not after:
         return "PT0S"
-    return f"{'-' * negative}P{before}{'T' * bool(after)}{after}"
+    return ("-P" if negative else "P") + before + (f"T{after}" if after else "")
 
 
 _SMALL_INTEGERS = ("tinyint", "smallint", "integer", "utinyint", "usmallint")

@@ -10,15 +10,13 @@ from spile.odata import edm
 from spile.odata.edm.temporal import Timestamp, parse_timestamp
 from spile.odata.filter.tree import ORDERINGS
 from spile.odata.paths import Path, path_text
-from spile.sql.column_types import family_at, field_at
+from spile.sql.column_types import GUID_LENGTH, MAX_PADDED_LENGTH, family_at, field_at
 from spile.sql.pushdown.constants import Constant
 
 _EXACT_NUMBERS = ("Edm.Int32", "Edm.Int64", "Edm.Decimal")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _ISO_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?Z?)?")
 _WHOLE_TIME = re.compile(r"\d\d:\d\d:\d\d")
-_GUID_LENGTH = 36
-_MAX_PADDED_LENGTH = 40
 _INCLUSIVE = {"gt": "ge", "lt": "le"}
 _FLOAT_MARGIN = Decimal("1e-6")  # a service may store fewer or more digits than it shows
 
@@ -46,23 +44,25 @@ def field_test(path: Path, operator: str, constant: Constant, family: str = "") 
         moment = _moment(constant, _ISO_DATE if family == "date" else _ISO_TIMESTAMP)
         return moment and (_day(operator, moment) if family == "date" else _instant(path, operator, moment))
     if family == "float" and kind in (*_EXACT_NUMBERS, "Edm.Double") and operator in ORDERINGS:
-        number = Decimal(str(value))
-        margin = abs(number) * _FLOAT_MARGIN * (1 if operator in ("lt", "le") else -1)
-        return (
-            FieldTest([(_INCLUSIVE.get(operator, operator), f"{number + margin:f}")], False)
-            if number.is_finite()
-            else None
-        )
+        return _float(operator, Decimal(str(value)))
     enum = path[-1].scope.model.enums.get(field_at(path).type)
     fits = {
         "integer": kind in _EXACT_NUMBERS,
         "decimal": kind in _EXACT_NUMBERS and _within_facets(path, value),
         "boolean": kind == "Edm.Boolean" and is_equality,
-        "guid": (is_text or kind == "Edm.Guid") and is_equality and len(value) == _GUID_LENGTH,
+        "guid": (is_text or kind == "Edm.Guid") and is_equality and len(value) == GUID_LENGTH,
         "enum": is_text and is_equality and enum is not None and not enum.flags and value in enum.members,
         "time": own and (is_text or kind == "Edm.TimeOfDay") and _WHOLE_TIME.fullmatch(value) is not None,
     }
     return FieldTest([(operator, value)]) if fits.get(family) else None
+
+
+def _float(operator: str, number: Decimal) -> FieldTest | None:
+    if not number.is_finite():
+        return None
+    margin = abs(number) * _FLOAT_MARGIN
+    bound = number + margin if operator in ("lt", "le") else number - margin
+    return FieldTest([(_INCLUSIVE.get(operator, operator), f"{bound:f}")], False)
 
 
 def _within_facets(path: Path, value: Any) -> bool:
@@ -103,7 +103,7 @@ def _digits(path: Path, operator: str, constant: Constant) -> FieldTest | None:
     if operator != "eq" or constant.type not in _EXACT_NUMBERS or not digits.isdecimal():
         return None
     digits = str(int(digits))
-    if not len(digits) <= longest <= _MAX_PADDED_LENGTH:
+    if not len(digits) <= longest <= MAX_PADDED_LENGTH:
         return None
     return FieldTest([("in", [digits.zfill(length) for length in range(len(digits), longest + 1)])], False)
 

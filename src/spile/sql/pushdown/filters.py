@@ -131,9 +131,8 @@ class FilterTranslator:
 
     def _test(self, subject: _Subject, operator: str, constant: Constant) -> SentFilter:
         path, function = subject
-        if (
-            test := field_test(path, operator, constant, {"year": "integer"}.get(function, function))
-        ) is None:
+        family = "integer" if function == "year" else function
+        if (test := field_test(path, operator, constant, family)) is None:
             return _NOTHING
         field: Node = Field((path_text(path),))
         term = Apply(function, (field,)) if function else field

@@ -1,4 +1,4 @@
-"""The queries for the keys that the loaded part of a statement lets a further table have."""
+"""The queries that give a table's join keys from the tables that are loaded already."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -7,6 +7,7 @@ from sqlglot import exp
 
 from spile.sql.engine.messages import EngineRequest
 from spile.sql.engine.pool import Engine, EngineError
+from spile.sql.lineage import has_clause
 from spile.sql.pushdown.constants import Constant
 from spile.sql.pushdown.needs import KeyLink, RowNeeds
 from spile.sql.statement import Statement, source_of
@@ -27,7 +28,7 @@ _REPEATABLE_TOTALS = (exp.Sum, exp.Count, exp.Min, exp.Max)
 
 
 class KeyFinder:
-    """A finder of the values that a link allows."""
+    """The finder of the values that a link's provider has, by which the linked table can be filtered."""
 
     def __init__(self, statement: Statement, engine: Engine) -> None:
         self._statement, self._engine = statement, engine
@@ -108,7 +109,8 @@ class KeyFinder:
             return provider.unnest().copy()  # type: ignore[return-value]
         assert link.value
         conditions = [each.copy() for each in provider.own_conditions() if not each.find(exp.Div)]
-        for further in provider.links if depth else ():
+        further_links = provider.links if depth else []
+        for further in further_links:
             behind = self.tables_behind(further)
             if behind is not None and behind.issubset(loaded):
                 column = exp.column(further.column, provider.alias, quoted=True)
@@ -139,11 +141,7 @@ def _settle_ties(part: exp.Expr) -> None:
     for select in part.find_all(exp.Select):
         order = select.args.get("order")
         by_all = order and any(isinstance(each.this, exp.Var) for each in order.expressions)
-        if (
-            (select.args.get("limit") or select.args.get("offset"))
-            and not by_all
-            and not select.meta.get("ties")
-        ):
+        if has_clause(select, "limit", "offset") and not by_all and not select.meta.get("ties"):
             select.meta["ties"] = True
             # By their hash, as an order by an amount would count as a ranking.
             outputs = exp.Tuple(expressions=[each.unalias().copy() for each in select.selects])

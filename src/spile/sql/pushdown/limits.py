@@ -8,16 +8,12 @@ from spile.errors import SpileError
 from spile.odata.paths import path_text
 from spile.odata.read.ordering import Sort, parse_order
 from spile.sql.column_types import family_at
+from spile.sql.lineage import has_clause
 from spile.sql.pushdown.needs import RowNeeds, is_of_one_row
 from spile.sql.tables import SetTable
 
-_ORDERED_ALIKE = (
-    "integer",
-    "decimal",
-    "date",
-    "datetime",
-    "time",
-)  # not text, whose order is a database's own
+# Text is left out, since each database has its own order for it.
+_ORDERED_ALIKE = ("integer", "decimal", "date", "datetime", "time")
 MAX_PAGE_ROWS = 5000  # more come from a scan, which knows no order but that of the key
 
 
@@ -32,17 +28,12 @@ class LeadingRows(NamedTuple):
 
 def lone_select(needs: RowNeeds) -> exp.Select | None:
     """The SELECT that reads from this item and no other."""
-    select = needs.source.parent_select
-    if (
-        not select
-        or not isinstance(needs.source.parent, exp.From)
-        or needs.source.parent.parent is not select
-    ):
+    source, select = needs.source, needs.source.parent_select
+    if not select or not isinstance(source.parent, exp.From) or source.parent.parent is not select:
         return None
-    altered = (
-        any(map(needs.source.args.get, ("pivots", "sample", "joins"))) or needs.source.alias_column_names
-    )
-    return None if altered or any(map(select.args.get, ("joins", "sample", "laterals", "pivots"))) else select
+    if source.alias_column_names or has_clause(source, "pivots", "sample", "joins"):
+        return None
+    return None if has_clause(select, "joins", "sample", "laterals", "pivots") else select
 
 
 def leading_rows(table: SetTable, needs: RowNeeds) -> LeadingRows | None:
@@ -54,7 +45,7 @@ def leading_rows(table: SetTable, needs: RowNeeds) -> LeadingRows | None:
     numbers = [each.expression for each in (limit, offset) if each]
     terms: list[exp.Ordered] = order.expressions if order else []
     if (
-        any(map(select.args.get, ("group", "having", "distinct", "qualify")))
+        has_clause(select, "group", "having", "distinct", "qualify")
         or limit.args.get("limit_options")
         or not all(isinstance(each, exp.Literal) and each.name.isdecimal() for each in numbers)
         or not all(map(is_of_one_row, [*select.selects, *terms]))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
+from spile.sql.lineage import has_clause
 from spile.sql.statement import Statement, source_of
 
 _MAX_VISITS = 500  # CTEs that each name the one before twice would double them each time
@@ -122,6 +123,8 @@ class _Demand(NamedTuple):
 
 
 class _NeedsFinder:
+    """A walk through a statement that passes each query's conditions down to its tables."""
+
     def __init__(self, statement: Statement) -> None:
         self._statement = statement
         self._open: list[exp.Expr] = []  # the CTEs that are being visited
@@ -136,7 +139,7 @@ class _NeedsFinder:
             self._table(node, outer.get(id(node)) or RowNeeds(node))
         elif isinstance(node, exp.Subquery) and id(node) in outer:
             demand = self._demand(outer[id(node)], node.unnest())
-        passes_on = isinstance(node, exp.Subquery | exp.SetOperation) and not _has(
+        passes_on = isinstance(node, exp.Subquery | exp.SetOperation) and not has_clause(
             node, "limit", "offset", "by_name"
         )
         for child in _nearest_queries(node):
@@ -165,7 +168,7 @@ class _NeedsFinder:
     def _select(
         self, select: exp.Select, demand: _Demand | None, outer: Mapping[int, RowNeeds]
     ) -> dict[int, RowNeeds]:
-        if not (start := select.args.get("from_")) or _has(select, "sample", "pivots", "laterals"):
+        if not (start := select.args.get("from_")) or has_clause(select, "sample", "pivots", "laterals"):
             return {}
         joins: list[exp.Join] = select.args.get("joins") or []
         sources = [start.this, *(join.this for join in joins)]
@@ -185,10 +188,8 @@ class _NeedsFinder:
                     item.links.extend(self._links(term, item, by_alias, outer))
 
         for index, (join, right) in enumerate(zip(joins, items[1:], strict=True), 1):
-            left, terms = (
-                [each for each in items[:index] if each not in fixed],
-                conjuncts(join.args.get("on")),
-            )
+            left = [each for each in items[:index] if each not in fixed]
+            terms = conjuncts(join.args.get("on"))
             if join.side in ("", "LEFT"):
                 restrict(terms, [right])
             if join.side in ("", "RIGHT") and join.kind != "ANTI" and join.method != "ASOF":
@@ -226,7 +227,7 @@ class _NeedsFinder:
                     yield KeyLink(own.name, provider, other)
 
     def _links_from_exists(self, inner: exp.Select, item: RowNeeds) -> Iterator[KeyLink]:
-        if not all(map(is_of_one_row, inner.selects)) or _has(inner, "group", "having"):
+        if not all(map(is_of_one_row, inner.selects)) or has_clause(inner, "group", "having"):
             return
         providers = {each.alias: each for each in self._select(inner, None, {}).values()}
         for term in conjuncts(inner.args.get("where")):
@@ -234,10 +235,6 @@ class _NeedsFinder:
                 is_own = isinstance(own, exp.Column) and source_of(own) is item.source
                 if is_own and (column := _only_column(other)) and column.table in providers:
                     yield KeyLink(own.name, providers[column.table], other)
-
-
-def _has(node: exp.Expr, *clauses: str) -> bool:
-    return any(map(node.args.get, clauses))
 
 
 def _is_plain(source: exp.Expr) -> bool:
@@ -248,7 +245,7 @@ def _is_plain(source: exp.Expr) -> bool:
         and isinstance(source.this, exp.Identifier)
         and source.alias_column_names
     )
-    return not (nested or renamed or _has(source, "pivots", "sample", "joins"))
+    return not (nested or renamed or has_clause(source, "pivots", "sample", "joins"))
 
 
 def _nearest_queries(node: exp.Expr) -> Iterator[exp.Expr]:
@@ -273,7 +270,11 @@ def _row_outputs(select: exp.Select, names: Sequence[str]) -> dict[str, exp.Expr
     """The outputs by which a query's input rows can be filtered in place of its own."""
     distinct = select.args.get("distinct")
     across_rows = select.find(exp.Window, exp.Rollup, exp.Cube, exp.GroupingSets)
-    if across_rows or _has(select, "limit", "offset", "qualify") or (distinct and distinct.args.get("on")):
+    if (
+        across_rows
+        or has_clause(select, "limit", "offset", "qualify")
+        or (distinct and distinct.args.get("on"))
+    ):
         return {}
     outputs = zip(names, (each.unalias() for each in select.selects), strict=False)
     return {name: shown for name, shown in outputs if is_of_one_row(shown) and names.count(name) == 1}

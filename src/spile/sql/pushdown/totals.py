@@ -9,6 +9,7 @@ from spile.odata.aggregate.request import MAX_COLUMNS, AggregateColumn, Aggregat
 from spile.odata.paths import path_text
 from spile.odata.units import units_of
 from spile.sql.column_types import family_at, field_at
+from spile.sql.lineage import is_plain_aggregate
 from spile.sql.pushdown.limits import lone_select
 from spile.sql.pushdown.needs import RowNeeds
 from spile.sql.tables import SetTable, SqlColumn, fold
@@ -80,24 +81,12 @@ def partial_totals(table: SetTable, needs: RowNeeds, exact: Sequence[exp.Expr]) 
     if not select or (calls := _measure_calls(table, select)) is None:
         return None
     applied = [each for each in exact if each.parent_select is select]
-    settled = {id(column) for node in (*applied, *(call.this for call, _ in calls)) for column in node.walk()}
-    columns = [
-        each for each in _own_nodes(select) if isinstance(each, exp.Column) and each.table == needs.alias
-    ]
-    named = {each.name for each in columns}
-    groups = {each.name for each in columns if id(each) not in settled} | (table.used.keys() - named)
     measures: dict[_Measure, None] = {("count", ""): None}
     for _, (function, name) in calls:
-        measures |= dict.fromkeys(
-            (each, name) for each in (("sum", "count") if function == "avg" else [function])
-        )
-    amounts = groups | {name for function, name in measures if function != "count"}
-    units = {
-        path_text(unit)
-        for name in amounts & table.used.keys()
-        for unit in units_of(table.used[name].path).paths
-    }
-    groups |= {name for name, each in table.used.items() if path_text(each.path) in units}
+        partial_functions = ("sum", "count") if function == "avg" else (function,)
+        measures |= dict.fromkeys((each, name) for each in partial_functions)
+    groups = _names_outside(table, select, needs.alias, [*applied, *(call.this for call, _ in calls)])
+    groups |= _unit_names(table, groups | {name for function, name in measures if function != "count"})
     grouped = [each for key, each in table.used.items() if key in groups]
     keys = set(table.scope.type.keys)
     if (
@@ -120,6 +109,21 @@ def partial_totals(table: SetTable, needs: RowNeeds, exact: Sequence[exp.Expr]) 
     )
     columns_of_measures = [_measure_column(table, each) for each in measures]
     return PartialTotals(table, needs.alias, aggregation, grouped + columns_of_measures, calls, applied)
+
+
+def _names_outside(table: SetTable, select: exp.Select, alias: str, pushed: Sequence[exp.Expr]) -> set[str]:
+    """The columns that a SELECT needs outside the conditions and totals that the service takes over."""
+    inside = {id(node) for each in pushed for node in each.walk()}
+    columns = [each for each in _own_nodes(select) if isinstance(each, exp.Column) and each.table == alias]
+    unnamed = table.used.keys() - {each.name for each in columns}
+    return {each.name for each in columns if id(each) not in inside} | unnamed
+
+
+def _unit_names(table: SetTable, amounts: set[str]) -> set[str]:
+    """The used columns that hold the unit of one of these."""
+    paths = (table.used[name].path for name in amounts & table.used.keys())
+    units = {path_text(unit) for path in paths for unit in units_of(path).paths}
+    return {name for name, each in table.used.items() if path_text(each.path) in units}
 
 
 def _measure_column(table: SetTable, measure: _Measure) -> SqlColumn:
@@ -145,7 +149,7 @@ def _measure_calls(table: SetTable, select: exp.Select) -> list[tuple[exp.Expr, 
         return None
     if any(isinstance(n, exp.Column) and not n.table and n.name not in select.named_selects for n in nodes):
         return None
-    totals = [node for node in nodes if isinstance(node, exp.AggFunc) and not _is_over_a_window(node)]
+    totals = [node for node in nodes if isinstance(node, exp.AggFunc) and is_plain_aggregate(node)]
     is_distinct = select.args.get("distinct") and not any(isinstance(node, exp.Window) for node in nodes)
     if not (totals or select.args.get("group") or is_distinct):
         return None
@@ -166,9 +170,3 @@ def _measure_calls(table: SetTable, select: exp.Select) -> list[tuple[exp.Expr, 
         elif function not in ("min", "max") and not isinstance(argument, exp.Distinct):
             return None  # these two, and any total of distinct values, are the same over the groups
     return calls
-
-
-def _is_over_a_window(node: exp.Expr) -> bool:
-    while isinstance(node.parent, exp.Filter | exp.IgnoreNulls | exp.RespectNulls) and node.arg_key == "this":
-        node = node.parent
-    return isinstance(node.parent, exp.Window) and node.arg_key == "this"
