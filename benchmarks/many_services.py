@@ -6,139 +6,89 @@ Spile runs as its own process, over stdio. All times are that process's CPU time
 """
 
 import argparse
-import json
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-
-import psutil
 
 from benchmarks.discovery import written_questions
+from benchmarks.driver.clients import StdioClient
+from benchmarks.driver.servers import ServerCommand, running, spile, temporary_folder
+from benchmarks.driver.usage import cpu_seconds, measure_usage, megabytes
+from benchmarks.scaling.command_line import CommandLine
 from tests.support.catalog_gateway import invented_service, running_gateway
 
 STARTS = 7
-_INITIALIZE_PARAMS = {
-    "protocolVersion": "2025-06-18",
-    "capabilities": {},
-    "clientInfo": {"name": "bench", "version": "1"},
-}
+FIRST_QUERY = "sales order items"
 
 
-class Spile:
-    """A Spile process, with its CPU time and peak memory."""
-
-    def __init__(self, config: Path, *arguments: str) -> None:
-        command = [sys.executable, "-m", "spile", *arguments, "--config", str(config)]
-        self.process = psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        self.memory = 0
-
-    def cpu(self) -> float:
-        self.memory = max(self.memory, self.process.memory_info().rss)
-        times = self.process.cpu_times()
-        return times.user + times.system
-
-    def send(self, message: dict[str, Any]) -> None:
-        print(json.dumps({"jsonrpc": "2.0", **message}), file=self.process.stdin, flush=True)
-
-    def request(self, method: str, **params: Any) -> Any:
-        self.send({"id": 1, "method": method, "params": params})
-        return json.loads(self.process.stdout.readline())["result"]
-
-    def search(self, query: str) -> Any:
-        result = self.request("tools/call", name="search_model", arguments={"query": query})
-        assert not result.get("isError"), result
-        return json.loads(result["content"][0]["text"])
+def index(server: ServerCommand) -> str:
+    with temporary_folder() as folder:
+        commands = CommandLine(server, folder)
+        report = commands.run(["index"]).strip()
+    return f"{commands.usage.cpu:5.1f} s, {commands.usage.peak:3.0f} MB; {report}"
 
 
-@contextmanager
-def started(config: Path) -> Iterator[Spile]:
-    spile = Spile(config, "serve")
-    with spile.process:
-        spile.request("initialize", **_INITIALIZE_PARAMS)
-        spile.send({"method": "notifications/initialized"})
-        spile.request("tools/list")
-        yield spile
+def start_cost(server: ServerCommand) -> float:
+    with running(server) as client:
+        return cpu_seconds(client.process)
 
 
-def index(config: Path) -> str:
-    spile, used = Spile(config, "index"), 0.0
-    with spile.process as process:
-        while process.poll() is None:
-            used = max(used, spile.cpu())
-            time.sleep(0.05)
-        assert process.returncode == 0
-        return f"{used:5.1f} s, {spile.memory / 1e6:3.0f} MB; {process.stdout.read().strip()}"
+def search_seconds(client: StdioClient, queries: list[str]) -> float:
+    """The mean CPU time of these searches, for which the index must be complete."""
+    before = cpu_seconds(client.process)
+    for query in queries:
+        assert "notes" not in client.json("search_model", query=query)
+    return (cpu_seconds(client.process) - before) / len(queries)
 
 
-def start_cost(config: Path) -> float:
-    with started(config) as spile:
-        return spile.cpu()
-
-
-def searches(config: Path) -> None:
+def searches(server: ServerCommand) -> None:
     queries = [each.query for each in written_questions("model")]
-    with started(config) as spile:
-        before = spile.cpu()
-        assert "notes" not in spile.search("sales order items")
-        print(f"first search, which loads the index: {spile.cpu() - before:.2f} s")
-        before = spile.cpu()
-        for query in queries:
-            spile.search(query)
-        print(f"search: {(spile.cpu() - before) / len(queries) * 1000:.1f} ms on average over {len(queries)}")
-        longest, before = max(queries, key=len), spile.cpu()
-        for _ in range(50):
-            spile.search(longest)
-        print(f"the longest question: {(spile.cpu() - before) / 50 * 1000:.1f} ms")
-        print(f"memory: {spile.memory / 1e6:.0f} MB")
+    with running(server) as client:
+        print(f"first search, which loads the index: {search_seconds(client, [FIRST_QUERY]):.2f} s")
+        print(f"search: {search_seconds(client, queries) * 1000:.1f} ms on average over {len(queries)}")
+        print(f"the longest question: {search_seconds(client, [max(queries, key=len)] * 50) * 1000:.1f} ms")
+        print(f"memory: {megabytes(client.process):.0f} MB")
 
 
-def cold_server(config: Path) -> None:
-    with started(config) as spile:
+def cold_server(server: ServerCommand) -> None:
+    with running(server) as client:
         began = time.monotonic()
-        answer = spile.search("sales order items")
+        answer = client.json("search_model", query=FIRST_QUERY)
         print(f"with no index: first answer after {time.monotonic() - began:.1f} s of wall time")
         waits = []
-        while "notes" in answer:
-            for _ in range(20):
-                time.sleep(0.1)
-                began = time.monotonic()
-                spile.request("ping")
-                waits.append(time.monotonic() - began)
-            answer = spile.search("sales order items")
-            spile.cpu()
-        print(f"filled in the background: {spile.cpu():.1f} s, {spile.memory / 1e6:.0f} MB")
+        with measure_usage(client.process) as usage:
+            while "notes" in answer:
+                for _ in range(20):
+                    time.sleep(0.1)
+                    began = time.monotonic()
+                    client.request("ping")
+                    waits.append(time.monotonic() - began)
+                answer = client.json("search_model", query=FIRST_QUERY)
+        print(f"filled in the background: {cpu_seconds(client.process):.1f} s, {usage.peak:.0f} MB")
         if waits:
             print(f"a ping meanwhile: median {statistics.median(waits) * 1000:.0f} ms of wall time")
 
 
-def configure(folder: Path, url: str) -> Path:
-    folder.mkdir()
-    config = folder / "spile.toml"
-    config.write_text(
-        f'state_dir = "state"\ncache_dir = "cache"\nlog_level = "error"\ngateways.s4.url = "{url}"'
-    )
-    return config
+def configure(folder: Path, url: str) -> ServerCommand:
+    """A server that keeps its state and its index in `folder`, from one start to the next."""
+    folders = {"state_dir": str(folder / "state"), "cache_dir": str(folder / "cache")}
+    return spile(None, gateways={"s4": {"url": url}}, log_level="error", **folders)
 
 
 def main(root: Path, total: int) -> None:
     documents = {f"API_{number}_SRV": invented_service(number) for number in range(total)}
     with running_gateway({}) as gateway:
-        configs = {}
+        servers = {}
         for count in (1, total // 4, total // 2, total):
             gateway.services = dict(list(documents.items())[:count])
-            configs[count] = configure(root / str(count), gateway.url)
-            print(f"index {count:>5} services: {index(configs[count])}")
-        print(f"index them again:     {index(configs[total])}")
-        rounds = [(start_cost(configs[1]), start_cost(configs[total])) for _ in range(STARTS)]
+            servers[count] = configure(root / str(count), gateway.url)
+            print(f"index {count:>5} services: {index(servers[count])}")
+        print(f"index them again:     {index(servers[total])}")
+        rounds = [(start_cost(servers[1]), start_cost(servers[total])) for _ in range(STARTS)]
         one, many = map(statistics.median, zip(*rounds, strict=True))
         print(f"warm start: {one:.2f} s with 1 service, {many:.2f} s with {total} ({many / one:.2f}x)")
-        searches(configs[total])
+        searches(servers[total])
         cold_server(configure(root / "cold", gateway.url))
 
 

@@ -1,7 +1,6 @@
 """A mass change of 5,000 rows over a slow line, beside a peer that makes one call for each row."""
 
 import os
-import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from benchmarks.compare.run import Run, Seconds
+from benchmarks.driver.approvals import approval_id
 from benchmarks.driver.backends import ReverseProxy, served
 from benchmarks.driver.clients import CallFailed, compact
 from benchmarks.driver.report import table
@@ -56,11 +56,11 @@ def _through_spile(url: str) -> tuple[Attempt, float]:
             except CallFailed as asked:
                 made.calls, made.seconds = 1, time.perf_counter() - began
                 made.texts += ["bulk_change" + compact(_CALL), str(asked)]
-            [approval_id] = re.findall(r'"approvalId":"(\w+)"', made.texts[-1])
-            confirm = [*server.command, "approvals", "approve", approval_id]
+                approval = approval_id(asked)
+            confirm = [*server.command, "approvals", "approve", approval]
             variables = os.environ | server.variables
             subprocess.run(confirm, cwd=folder, env=variables, input=b"y\n", capture_output=True, check=True)
-            answer = made.json("complete_approval", approvalId=approval_id)
+            answer = made.json("complete_approval", approvalId=approval)
             while answer["state"] == "running":
                 answer = made.json("bulk_change", changeId=answer["changeId"])
     return made, usage.cpu

@@ -21,6 +21,7 @@ from spile.abap import (
     repository,
     transports,
     unit_tests,
+    where_used,
 )
 from spile.abap import transports as recording_module
 from spile.abap.objects import ADT, OBJECT_TYPES, object_name, object_of_program, object_of_uri, uri_of
@@ -47,7 +48,7 @@ PARSERS = {
     "syntax-error.xml": checks.parse_syntax_check,
     "transport-request.xml": transports.parse_transports,
     "unit-failed-assertion.xml": unit_tests.parse_unit_run,
-    "where-used-cds.xml": repository.parse_usages,
+    "where-used-cds.xml": where_used.parse_usages,
 }
 ODD_VALUES = ["", " ", "²", "9" * 5000, "#start=,;end=", "//[", "%ff", "/sap/bc/adt/packages/basis"]
 

@@ -12,9 +12,10 @@ from spile.abap.editing import AdtLock, parse_lock
 from spile.abap.objects import ADT, OBJECT_TYPES, object_of_uri
 from spile.abap.outline import parse_outline
 from spile.abap.packages import parse_nodes, parse_package_path
-from spile.abap.repository import parse_metadata, parse_usages
+from spile.abap.repository import parse_metadata
 from spile.abap.transports import ChangeRecording, parse_recording, parse_transports
 from spile.abap.unit_tests import parse_unit_run
+from spile.abap.where_used import parse_usages
 from spile.errors import SpileError
 from tests.support.abap import PRICING, developer_at, recorded, recording
 from tests.support.shared_data import shared

@@ -23,12 +23,12 @@ from spile.abap.polling import Progress, attempts, require_not_failed, run_secon
 from spile.abap.positions import with_source_lines
 from spile.abap.source import ACTIVE
 from spile.connect.messages import HttpResponse, TransportError
-from spile.errors import SpileError
+from spile.errors import SpileError, invalid_argument
 from spile.util.text import shortened
 from spile.util.xmlio import attributes
 
 QUIET_SECONDS = 3.0  # for how long a worklist must stay the same where SAP does not say that its run ended
-_PATIENCE_WITHOUT_FINDINGS = 3  # times as long, since SAP lists an object before its findings
+_QUIET_FACTOR_WITHOUT_FINDINGS = 3  # since SAP lists an object before its findings
 _MAX_FINDINGS = 1000
 _MAX_NAMES_LENGTH = 500
 _SEVERITIES = {"1": "error", "2": "warning"}
@@ -86,9 +86,7 @@ async def _require_variant(adt: AdtClient, variant: str) -> None:
     if response and response.body.strip():
         items = parse_root(response.body, "namedItemList").iter("{*}namedItem")
         if variant not in (text_at(each, "name").upper() for each in items):
-            raise SpileError(
-                "invalid_argument", f"SAP has no check variant {variant[:100]!r}.", target="variant"
-            )
+            raise invalid_argument("variant", f"SAP has no check variant {variant[:100]!r}.")
 
 
 async def _start(
@@ -126,9 +124,9 @@ async def _await_worklist(
 ) -> AtcWorklist:
     """Read a worklist until it stays the same. SAP calls it complete before all findings are in."""
     last, since = None, 0.0
-    async for elapsed in attempts(seconds + QUIET_SECONDS * _PATIENCE_WITHOUT_FINDINGS):
+    async for elapsed in attempts(seconds + QUIET_SECONDS * _QUIET_FACTOR_WITHOUT_FINDINGS):
         worklist = await _read_worklist(adt, worklist_id)
-        quiet = QUIET_SECONDS * (1 if worklist.findings else _PATIENCE_WITHOUT_FINDINGS)
+        quiet = QUIET_SECONDS * (1 if worklist.findings else _QUIET_FACTOR_WITHOUT_FINDINGS)
         if worklist != last:
             last, since = worklist, elapsed
         elif worklist.objects and worklist.complete and elapsed - since >= quiet:
@@ -163,9 +161,7 @@ def parse_default_variant(document: bytes) -> str:
     for found in parse_root(document, "customizing").iter("{*}property"):
         if found.get("name") == "systemCheckVariant" and (variant := found.get("value")):
             return variant
-    raise SpileError(
-        "invalid_argument", "The system has no default check variant; name one.", target="variant"
-    )
+    raise invalid_argument("variant", "The system has no default check variant; name one.")
 
 
 def parse_atc_run(document: bytes) -> list[str]:

@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 
 TEXT = "text/plain; charset=utf-8"
 ANY_XML = "application/*"
+ASX = "application/vnd.sap.as+xml"
 SESSION_TYPE = "X-sap-adt-sessiontype"
 CORE_DISCOVERY, DISCOVERY = f"{ADT}/core/discovery", f"{ADT}/discovery"
 LOGOFF = "/sap/public/bc/icf/logoff"
@@ -55,7 +56,7 @@ def media_type(name: str) -> str:
 
 
 def asx_type(data_name: str) -> str:
-    return f"application/vnd.sap.as+xml;charset=UTF-8;dataname={data_name}"
+    return f"{ASX};charset=UTF-8;dataname={data_name}"
 
 
 def require_adt_path(path: str) -> str:
@@ -124,11 +125,8 @@ class AdtClient:
 
         async def send(sent: dict[str, str]) -> HttpResponse:
             response = await self._session.read(target, headers=sent)
-            if (
-                response.status in (400, 406)
-                and sent["Accept"] == "*/*"
-                and (named := _media_type_on_740(path))
-            ):
+            refuses_wildcard = response.status in (400, 406) and sent["Accept"] == "*/*"
+            if refuses_wildcard and (named := _media_type_on_740(path)):
                 return await self._session.read(target, headers=sent | {"Accept": named})
             return response
 
@@ -215,10 +213,10 @@ class AdtClient:
         """End the session, which frees its locks, and return whether SAP confirmed that."""
         ended = False
         # A cookie from the settings or the browser serves all sessions, and a logoff would end them all.
-        shared_cookie = self.settings.auth_method == "browser" or "cookie" in map(
-            str.lower, self.settings.headers
-        )
-        for target in (CORE_DISCOVERY,) if shared_cookie else (CORE_DISCOVERY, LOGOFF):
+        has_cookie = any(name.lower() == "cookie" for name in self.settings.headers)
+        may_log_off = not has_cookie and self.settings.auth_method != "browser"
+        targets = (CORE_DISCOVERY, LOGOFF) if may_log_off else (CORE_DISCOVERY,)
+        for target in targets:
             try:
                 response = await self._session.read(target, headers={SESSION_TYPE: "stateless"})
             except SpileError:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from spile.abap.client import ANY_XML, AdtClient, media_type, none_if_absent
+from spile.abap.client import ANY_XML, ASX, AdtClient, media_type, none_if_absent
 from spile.abap.documents import asx_data, parse_root, text_at
 from spile.abap.forms.json_form import core
 from spile.abap.forms.new_objects import CreationRecipe, CreationSite, NewObject, PackageSettings
@@ -13,16 +13,16 @@ from spile.abap.objects import (
     OBJECT_TYPES,
     PACKAGE,
     ObjectReference,
+    reference_by_name,
     uri_of,
     uri_segment,
 )
-from spile.abap.polling import while_reads_may_lag
+from spile.abap.polling import READ_BACK_FAILED, while_reads_may_lag
 from spile.abap.repository import find_by_name, read_metadata
 from spile.connect.messages import outcome_unknown
-from spile.errors import SpileError
+from spile.errors import SpileError, invalid_argument
 from spile.util.xmlio import attributes
 
-ASX = "application/vnd.sap.as+xml"
 CLOUD_LANGUAGE_VERSION = "5"
 
 
@@ -32,9 +32,7 @@ def recipe_of(new: NewObject) -> CreationRecipe:
 
 def reference_to(new: NewObject) -> ObjectReference:
     package = new.name if new.type == PACKAGE else new.package
-    return ObjectReference(
-        new.name, new.type, uri_of(new.name, new.type, new.group), package, group=new.group
-    )
+    return reference_by_name(new.name, new.type, package, new.group)
 
 
 def _collection(new: NewObject) -> str:
@@ -96,7 +94,7 @@ async def validate_new(adt: AdtClient, new: NewObject, site: CreationSite) -> No
     response = None if skipped else await none_if_absent(adt.post_query(path, query, accept=ASX))
     if response and response.body.strip():
         if refusal := parse_refusal(response.body):
-            raise SpileError("invalid_argument", f"SAP refuses {new.name}: {refusal}", target="objectName")
+            raise invalid_argument("objectName", f"SAP refuses {new.name}: {refusal}")
     elif not new.group and (offered := await adt.collections()) and ADT + _collection(new) not in offered:
         raise SpileError("unsupported", f"This release cannot create a {new.type} through ADT.")
 
@@ -155,6 +153,6 @@ async def wait_until(adt: AdtClient, target: ObjectReference, unknown: SpileErro
                 return True
         state = f"{target.name} {'does not exist' if there else 'still exists'} so far."
     except SpileError:
-        state = "Reading back failed too."
+        state = READ_BACK_FAILED
     unknown.details["readBack"] = {"state": state}
     return False

@@ -1,4 +1,4 @@
-"""Deleting an object, and keeping what brings it back."""
+"""Deleting an object, and reading the backup that brings it back."""
 
 from spile.abap.client import AdtClient, none_if_absent
 from spile.abap.creation import exists, wait_until
@@ -55,15 +55,14 @@ def content_fingerprint(kept: NewObject) -> str:
 async def delete_object(
     adt: AdtClient, target: ObjectReference, kept: NewObject, transport: str, notes: list[str]
 ) -> None:
-    """Lock the object, delete it if it is still as it was kept, and make sure that it is gone."""
+    """Lock the object, delete it if it is still like its backup, and make sure that it is gone."""
     unknown = outcome_unknown(f"SAP reported success, but {target.name} can still be read.")
     try:
         async with adt.stateful() as stateful, locked(stateful, target, notes) as lock:
             if content_fingerprint((await read_for_keeping(adt, target))[0]) != content_fingerprint(kept):
                 raise SpileError("conflict", f"{target.name} has just changed, and was not deleted.")
             request = lock.request or ("" if lock.local else transport)
-            query = {"lockHandle": lock.handle} | ({"corrNr": request} if request else {})
-            await stateful.write(target.uri, query, method="DELETE")
+            await stateful.write(target.uri, lock.query(request), method="DELETE")
     except SpileError as error:
         if error.code == "not_found" and await none_if_absent(exists(adt, target)):
             message = f"SAP did not delete {target.name}. Release 7.50 answers 404 for a view that is in use."

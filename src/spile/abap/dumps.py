@@ -58,9 +58,7 @@ class DumpDetail:
     dump: Dump
     terminated_in: ObjectReference | None
     position: SourcePosition
-    chapters: dict[int, str] = field(
-        default_factory=dict
-    )  # by the line of the formatted text at which each starts
+    chapters: dict[int, str] = field(default_factory=dict)  # by their first line in the formatted text
 
 
 async def list_dumps(adt: AdtClient, user: str, limit: int) -> list[Dump]:

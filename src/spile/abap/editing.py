@@ -11,7 +11,7 @@ from spile.abap.client import TEXT, AdtClient, asx_type
 from spile.abap.documents import asx_data, text_at
 from spile.abap.forms.text_elements import TEXT_PARTS, text_media_type
 from spile.abap.objects import OBJECT_TYPES, TABLE, ObjectReference, text_pool_uri, uri_of
-from spile.abap.polling import while_reads_may_lag
+from spile.abap.polling import READ_BACK_FAILED, while_reads_may_lag
 from spile.abap.source import TEST_CLASSES, label_of, read_latest, read_revision, source_uri
 from spile.abap.text import fingerprint
 from spile.abap.transports import ChangeRecording
@@ -49,6 +49,10 @@ class AdtLock:
     handle: str
     request: str
     local: bool
+
+    def query(self, transport: str) -> dict[str, str]:
+        """Return the query of a write under this lock, which `transport` records if there is one."""
+        return {"lockHandle": self.handle} | ({"corrNr": transport} if transport else {})
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +111,7 @@ async def _read_back(adt: AdtClient, edit: SourceEdit) -> str:
     try:
         digest = fingerprint(await read_latest(adt, edit.target, edit.include) or "")
     except SpileError:
-        return "Reading back failed too."
+        return READ_BACK_FAILED
     states = {
         fingerprint(edit.before): "looks unchanged so far",
         fingerprint(edit.after): "has the source that was sent",
@@ -117,6 +121,7 @@ async def _read_back(adt: AdtClient, edit: SourceEdit) -> str:
 
 @asynccontextmanager
 async def locked(stateful: AdtClient, target: ObjectReference, notes: list[str]) -> AsyncIterator[AdtLock]:
+    """Hold SAP's lock on an object, and end the stateful session afterwards."""
     handle, may_hold = "", True
     try:
         try:
@@ -124,7 +129,8 @@ async def locked(stateful: AdtClient, target: ObjectReference, notes: list[str])
             response = await stateful.write(target.uri, query, accept=_LOCK_RESULT, locks=target.name)
             lock = parse_lock(response.body)
         except SpileError as error:
-            if may_hold := error.code == "outcome_unknown":
+            may_hold = error.code == "outcome_unknown"
+            if may_hold:
                 cause = error.message.removesuffix(MAY_HAVE_BEEN_MADE)
                 message = f"SAP did not confirm the lock. {cause} Nothing was written."
                 raise SpileError("backend_error", message) from error
@@ -157,7 +163,7 @@ async def _write(stateful: AdtClient, edit: SourceEdit, lock: AdtLock, notes: li
     if fingerprint(current or "") != fingerprint(edit.before):
         raise stale_source_error(label_of(target, include))
     uri = source_uri(target, include)
-    query = {"lockHandle": lock.handle} | ({"corrNr": transport} if transport else {})
+    query = lock.query(transport)
     if current is None and include == TEST_CLASSES:
         await stateful.write(uri, query)
     objection = None

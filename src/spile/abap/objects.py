@@ -8,7 +8,7 @@ from spile.abap.forms.dictionary import DataElementForm, DomainForm, MessageClas
 from spile.abap.forms.json_form import JsonForm
 from spile.abap.forms.new_objects import CreationRecipe, binding_content, in_group, package_content
 from spile.abap.forms.text_elements import SYMBOLS, TEXT_PARTS
-from spile.errors import SpileError
+from spile.errors import SpileError, invalid_argument
 
 ADT = "/sap/bc/adt"
 CLASS, INCLUDE, TABLE, STRUCTURE, PACKAGE = "CLAS/OC", "PROG/I", "TABL/DT", "TABL/DS", "DEVC/K"
@@ -250,7 +250,7 @@ def object_type(raw: str) -> str:
     text = _TYPE_BY_ALIAS.get(text, text)
     if text and not _TYPE.fullmatch(text):
         message = f"{raw[:100]!r} is not an object type."
-        raise SpileError("invalid_argument", message, target="objectType", valid_options=OBJECT_TYPES)
+        raise invalid_argument("objectType", message, OBJECT_TYPES)
     return text
 
 
@@ -264,6 +264,11 @@ def uri_segment(name: str) -> str:
 
 def uri_of(name: str, type_: str, group: str = "") -> str:
     return f"{ADT}{OBJECT_TYPES[type_].collection.format(group=uri_segment(group))}/{uri_segment(name)}"
+
+
+def reference_by_name(name: str, type_: str, package: str = "", group: str = "") -> ObjectReference:
+    """Return a reference whose URI follows from the object's name and type."""
+    return ObjectReference(name, type_, uri_of(name, type_, group), package, group=group)
 
 
 def text_pool_uri(owner: ObjectReference) -> str:
@@ -280,7 +285,7 @@ def object_of_uri(uri: str) -> ObjectReference | None:
     for type_, pattern in _URI_PATTERNS.items():
         if found := pattern.match(uri):
             name, group = (unquote(found.groupdict().get(part, "")).upper() for part in ("name", "group"))
-            return ObjectReference(name, type_, uri_of(name, type_, group), group=group)
+            return reference_by_name(name, type_, group=group)
     return None
 
 

@@ -1,6 +1,6 @@
 """Packages: their hierarchy and their contents."""
 
-from spile.abap.client import AdtClient, none_if_absent
+from spile.abap.client import ASX, AdtClient, none_if_absent
 from spile.abap.documents import (
     asx_data,
     asx_document,
@@ -16,17 +16,15 @@ from spile.abap.objects import (
     PACKAGE,
     ObjectReference,
     object_of_uri,
-    uri_of,
+    reference_by_name,
 )
 from spile.abap.repository import ObjectMetadata, read_metadata
 from spile.errors import SpileError
 from spile.util.xmlio import attributes
 
-_ASX = "application/vnd.sap.as+xml"
-
 
 async def read_package(adt: AdtClient, name: str) -> ObjectMetadata | None:
-    return await none_if_absent(read_metadata(adt, ObjectReference(name, PACKAGE, uri_of(name, PACKAGE))))
+    return await none_if_absent(read_metadata(adt, reference_by_name(name, PACKAGE)))
 
 
 async def package_path(adt: AdtClient, target: ObjectReference) -> tuple[str, ...]:
@@ -93,10 +91,9 @@ async def group_parts(adt: AdtClient, group: ObjectReference) -> list[ObjectRefe
         owner = object_of_uri(row.uri)
         # Release 7.50 lists links to SAP GUI.
         name, type_ = (owner or row).key
-        if owner.group == group.name if owner else type_ in (MODULE, GROUP_INCLUDE):
-            parts.add(
-                ObjectReference(name, type_, uri_of(name, type_, group.name), group.package, group=group.name)
-            )
+        is_part = owner.group == group.name if owner else type_ in (MODULE, GROUP_INCLUDE)
+        if is_part:
+            parts.add(reference_by_name(name, type_, group.package, group.name))
     return sorted(parts, key=lambda each: each.uri)
 
 
@@ -117,7 +114,7 @@ async def _nodes_below(
     for node in nodes:
         body = asx_document(TV_NODEKEY=node) if node else ""
         response = await adt.post_query(
-            f"{ADT}/repository/nodestructure", query, body, content_type=_ASX, accept=_ASX
+            f"{ADT}/repository/nodestructure", query, body, content_type=ASX, accept=ASX
         )
         objects, groups = parse_nodes(response.body, package, only)
         found |= {each.key: each for each in objects}
@@ -130,8 +127,10 @@ def parse_nodes(document: bytes, package: str, only: str = "") -> tuple[list[Obj
 
     Descriptions are left out, as SAP may put one on the wrong row.
     """
+    if not document.strip():
+        return [], []
     objects, groups = [], []
-    for row in asx_data(document).iter("SEU_ADT_REPOSITORY_OBJ_NODE") if document.strip() else ():
+    for row in asx_data(document).iter("SEU_ADT_REPOSITORY_OBJ_NODE"):
         name, type_, uri = (text_at(row, f"OBJECT_{part}") for part in ("NAME", "TYPE", "URI"))
         if name:
             owner, own_package = object_of_uri(uri), name.upper() if type_ == PACKAGE else package

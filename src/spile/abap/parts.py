@@ -8,7 +8,15 @@ from urllib.parse import quote
 from spile.abap.activation import inactive_objects
 from spile.abap.client import AdtClient, none_if_absent
 from spile.abap.documents import parse_references
-from spile.abap.objects import GROUP, INCLUDE, MAIN, ObjectReference, group_include, object_of_uri, uri_of
+from spile.abap.objects import (
+    GROUP,
+    INCLUDE,
+    MAIN,
+    ObjectReference,
+    group_include,
+    object_of_uri,
+    reference_by_name,
+)
 from spile.abap.packages import group_parts
 from spile.abap.source import SourceRevision, read_revision, read_revisions
 from spile.abap.text import statements
@@ -49,7 +57,7 @@ async def read_running_sources(adt: AdtClient, target: ObjectReference) -> Objec
     sources = await read_sources(adt, target)
     if not target.group:
         return sources
-    group = await read_sources(adt, ObjectReference(target.group, GROUP, uri_of(target.group, GROUP)))
+    group = await read_sources(adt, reference_by_name(target.group, GROUP))
     others = {part: each for part, each in group.parts.items() if part.key != target.key}
     return replace(sources, parts=sources.parts | others | {group.target: group.own[0]})
 
@@ -64,9 +72,7 @@ async def read_parts(
     pending = await _parts_of_group(adt, target) if target.type == GROUP else []
     seen = {target.name, *(each.name for each in pending), *_generated_includes(target)}
     names = _included(sources)
-    while pending := pending + [
-        ObjectReference(name, INCLUDE, uri_of(name, INCLUDE)) for name in sorted(names - seen)
-    ]:
+    while pending := pending + [reference_by_name(name, INCLUDE) for name in sorted(names - seen)]:
         seen |= names
         revisions = await map_concurrently(
             lambda each: none_if_absent(read_revision(adt, each, MAIN)), pending

@@ -1,4 +1,4 @@
-"""Reading again: until a read shows a change that SAP has accepted, or until a long run has ended."""
+"""Polling, until a read shows a change that SAP has accepted, or until a long run has ended."""
 
 import asyncio
 import re
@@ -11,6 +11,7 @@ from spile.errors import SpileError
 Progress = Callable[[float, float | None, str], Awaitable[None]]
 
 LAG_SECONDS = 5.0  # for how long a read may show the state before a write or an activation
+READ_BACK_FAILED = "Reading back failed too."
 _MAX_RUN_SECONDS = 1800.0
 _FAILED = re.compile("fail|abort|cancel|error", re.IGNORECASE)
 _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.1, 1.0

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from spile.abap.client import AdtClient
 from spile.abap.documents import SourcePosition
-from spile.abap.objects import CLASS, ObjectReference, uri_of
+from spile.abap.objects import CLASS, reference_by_name
 from spile.abap.source import read_version
 from spile.abap.text import line_at, matching_methods, methods_of
 from spile.errors import SpileError
@@ -44,7 +44,7 @@ async def _method_starts(
     adt: AdtClient, name: str, include: str, wanted: set[str], version: str
 ) -> dict[str, int]:
     try:
-        source = await read_version(adt, ObjectReference(name, CLASS, uri_of(name, CLASS)), include, version)
+        source = await read_version(adt, reference_by_name(name, CLASS), include, version)
     except SpileError:
         return {}
     methods = methods_of(source)

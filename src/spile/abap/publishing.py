@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 
-from spile.abap.client import AdtClient, media_type, none_if_absent
-from spile.abap.creation import ASX, parse_refusal
+from spile.abap.client import ASX, AdtClient, media_type, none_if_absent
+from spile.abap.creation import parse_refusal
 from spile.abap.documents import PROLOG, parse_root, references_xml
 from spile.abap.forms.new_objects import BindingSettings
 from spile.abap.objects import ADT, ObjectReference, path_of, uri_segment
-from spile.abap.polling import Progress, attempts, while_reads_may_lag
+from spile.abap.polling import READ_BACK_FAILED, Progress, attempts, while_reads_may_lag
 from spile.connect.messages import outcome_unknown
 from spile.errors import SpileError
 from spile.util.xmlio import attributes
@@ -68,10 +68,8 @@ async def set_published(
     job = ObjectReference(service.service, "") if query else ObjectReference(target.name, "SCGR")
     path = f"{_resource(service)}/{'publish' if published else 'unpublish'}jobs"
     state = "not published" if published else "published"
-    unknown, waits = (
-        outcome_unknown(f"SAP reported success, but {target.name} is {state}."),
-        while_reads_may_lag(),
-    )
+    unknown = outcome_unknown(f"SAP reported success, but {target.name} is {state}.")
+    waits = while_reads_may_lag()
     try:
         response = await adt.write(
             path, query, PROLOG + references_xml([job]), content_type="application/xml", accept=ASX
@@ -90,7 +88,7 @@ async def set_published(
             await progress(seconds, None, f"Waiting for {target.name}")
         unknown.details["readBack"] = {"state": f"{target.name} is {state} so far."}
     except SpileError:
-        unknown.details["readBack"] = {"state": "Reading back failed too."}
+        unknown.details["readBack"] = {"state": READ_BACK_FAILED}
     raise unknown
 
 

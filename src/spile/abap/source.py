@@ -12,7 +12,7 @@ from spile.abap.objects import CLASS, MAIN, OBJECT_TYPES, ObjectReference, text_
 from spile.abap.repository import parse_metadata, read_metadata
 from spile.abap.text import fingerprint
 from spile.connect.messages import HttpResponse
-from spile.errors import SpileError
+from spile.errors import SpileError, invalid_argument
 from spile.util.concurrency import both, cancel_all, map_concurrently
 
 ACTIVE, INACTIVE = "active", "inactive"
@@ -39,11 +39,11 @@ def source_uri(target: ObjectReference, include: str) -> str:
         return target.uri if target.form else f"{target.uri}/source/main"
     if include in TEXT_PARTS:
         if include not in OBJECT_TYPES[target.type].text_parts:
-            raise SpileError("invalid_argument", f"A {target.type} has no {include}.", target="include")
+            raise invalid_argument("include", f"A {target.type} has no {include}.")
         return f"{text_pool_uri(target)}/source/{include}"
     if target.type != CLASS:
         message = f"{target.name} is not a class. Any other include is an object with a name of its own."
-        raise SpileError("invalid_argument", message, target="include")
+        raise invalid_argument("include", message)
     return f"{target.uri}/includes/{include}"
 
 

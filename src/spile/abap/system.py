@@ -4,7 +4,7 @@ from spile.abap.client import CORE_DISCOVERY, DISCOVERY, AdtCache, AdtClient
 from spile.connect.connection import Connection
 from spile.core.caller import Caller
 from spile.core.system_identity import SystemIdentity
-from spile.errors import SpileError, match_name
+from spile.errors import invalid_argument, match_name
 from spile.settings.schema import Settings
 
 
@@ -41,7 +41,7 @@ class AbapSystems:
         if found := match_name(name or "", self._systems):
             return self._systems[found]
         message = f"There is no ABAP system {name[:100]!r}." if name else "Name the ABAP system."
-        raise SpileError("invalid_argument", message, target="system", valid_options=self._systems)
+        raise invalid_argument("system", message, self._systems)
 
     async def aclose(self) -> None:
         for system in self._systems.values():

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from spile.errors import SpileError, nearest
+from spile.errors import SpileError, invalid_argument, nearest
 
 _LINE_END = re.compile(r"\r?\n")
 # Comments and literals. A string template is taken piece by piece, from `|` or `}` to `{` or `|`,
@@ -97,7 +97,7 @@ def find_method(methods: list[MethodSpan], name: str) -> MethodSpan:
     if found:
         options = [each.full_name for each in found]
         message = f"Several methods are called {name[:100]!r}."
-        raise SpileError("invalid_argument", message, target="method", valid_options=options)
+        raise invalid_argument("method", message, options)
     options = nearest(name, [each.name for each in methods])
     message = f"There is no METHOD {name[:100]} ... ENDMETHOD in this source."
     raise SpileError("not_found", message, target="method", valid_options=options)
@@ -110,11 +110,10 @@ def replace_method(source: str, method: MethodSpan, text: str) -> str:
     whole = text.strip()
     given = methods_of(whole)
     if len(given) != 1 or (given[0].start, given[0].end) != (0, len(whole)) or given[0].name != method.name:
-        raise SpileError(
-            "invalid_argument",
+        raise invalid_argument(
+            "source",
             f"With method, source is the body alone, or one block from METHOD {method.name.lower()} to "
             "ENDMETHOD with nothing around it. To add or rename a method, use oldText.",
-            target="source",
         )
     return source[: method.start] + with_line_ends_of(source, whole) + source[method.end :]
 
@@ -137,13 +136,13 @@ def replace_passage(
 ) -> str:
     """Replace the one occurrence of `old`, or `every` one, however its lines end."""
     if not old:
-        raise SpileError("invalid_argument", "oldText is empty.", target="oldText")
+        raise invalid_argument("oldText", "oldText is empty.")
     start, end = (within.start, within.end) if within else (0, len(source))
     area, wanted = source[start:end], old.replace("\r\n", "\n")
     plain = area.replace("\r\n", "\n")
     if (first := plain.find(wanted)) < 0:
         message = "oldText is not in the source. Spaces and letter case must match."
-        raise SpileError("invalid_argument", message, target="oldText")
+        raise invalid_argument("oldText", message)
     if every:
         pattern = r"\r?\n".join(map(re.escape, wanted.split("\n")))
         replacement = with_line_ends_of(source, new)
@@ -151,7 +150,7 @@ def replace_passage(
     if (second := plain.find(wanted, first + 1)) >= 0:
         lines = " and ".join(str(line_at(source, start + _offset(area, plain, at))) for at in (first, second))
         message = f"oldText stands more than once, first in lines {lines}. Give more text, or replaceAll."
-        raise SpileError("invalid_argument", message, target="oldText")
+        raise invalid_argument("oldText", message)
     head, tail = (start + _offset(area, plain, at) for at in (first, first + len(wanted)))
     return source[:head] + with_line_ends_of(source, new) + source[tail:]
 

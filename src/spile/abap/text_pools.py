@@ -15,8 +15,8 @@ from spile.abap.objects import (
     PROGRAM,
     ObjectReference,
     object_of_program,
+    reference_by_name,
     text_pool_uri,
-    uri_of,
 )
 from spile.abap.repository import parse_metadata
 from spile.abap.source import ACTIVE, INACTIVE, SourceRevision, decode_source
@@ -44,7 +44,7 @@ def text_pool_owner(entry: ObjectReference) -> ObjectReference | None:
             type_ = owner_type if owner_type in _POOL_TYPES else type_
         else:
             continue
-        return ObjectReference(name, type_, uri_of(name, type_))
+        return reference_by_name(name, type_)
     return None
 
 

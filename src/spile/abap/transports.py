@@ -8,7 +8,7 @@ from spile.abap.documents import Element, asx_data, asx_document, parse_check_re
 from spile.abap.objects import ADT, CLASS, GROUP, MODULE, ObjectReference, object_of_program
 from spile.abap.polling import while_reads_may_lag
 from spile.connect.outcome import MAY_HAVE_BEEN_MADE
-from spile.errors import ErrorCode, SpileError
+from spile.errors import ErrorCode, SpileError, invalid_argument
 from spile.util.xmlio import attributes
 
 _STATUSES = {"D": "open", "L": "open", "O": "release started", "R": "released", "N": "released"}
@@ -49,9 +49,9 @@ class TransportEntry:
             return owner, "" if in_group else owner_type
         if type_ == "MESS":
             return name[:-3].rstrip(), "MSAG"
-        return (name[:30].partition(" ")[0] if type_ == "METH" else name), _OBJECT_TYPE_OF_PART.get(
-            type_, type_
-        )
+        if type_ == "METH":
+            name = name[:30].partition(" ")[0]
+        return name, _OBJECT_TYPE_OF_PART.get(type_, type_)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +82,10 @@ def transport_number(raw: str) -> str:
         code: ErrorCode = "path_outside_adt" if re.search(r"[/\\?#%]", raw) else "invalid_argument"
         raise SpileError(code, f"{raw[:100]!r} is not a transport number.", target="transport")
     return number
+
+
+def optional_transport_number(raw: str | None) -> str:
+    return transport_number(raw) if raw else ""
 
 
 async def transport_resource(adt: AdtClient, name: str) -> str:
@@ -116,7 +120,8 @@ async def read_transport(adt: AdtClient, number: str) -> TransportRequest:
     path = f"{await transport_resource(adt, 'transportrequests')}/{number}"
     response = await none_if_absent(adt.get(path, accept=media_type("transportorganizer.v1")))
     # A task comes beside its request, and 7.50 answers an unknown number with the whole list.
-    for element in parse_root(response.body, "root").iter("{*}request", "{*}task") if response else ():
+    elements = parse_root(response.body, "root").iter("{*}request", "{*}task") if response else ()
+    for element in elements:
         if attributes(element).get("number") == number:
             return _parse_transport(element)
     raise SpileError("object_unresolved", f"SAP has no transport request {number}.", target="transport")
@@ -176,7 +181,7 @@ class ChangeRecording:
             message = (
                 f"Changing {name} needs a transport request. {advice} make one with sap_create_transport."
             )
-            raise SpileError("invalid_argument", message, target="transport", valid_options=self.choices)
+            raise invalid_argument("transport", message, self.choices)
         return self.request or ("" if self.local else wanted)
 
 

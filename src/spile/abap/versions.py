@@ -38,8 +38,6 @@ async def list_versions(adt: AdtClient, target: ObjectReference, include: str) -
 
 
 async def read_earlier_version(adt: AdtClient, target: ObjectReference, version: SourceVersion) -> str:
-    if target.form:
-        return target.form.read((await adt.get(_below(target, version.uri))).body)
     accept = "*/*" if target.form else "text/plain"
     return text_of(target, await adt.get(_below(target, version.uri), accept=accept))
 

@@ -6,7 +6,7 @@ from spile.abap.creation import create_empty
 from spile.abap.forms.new_objects import CreationSite, NewObject, PackageSettings
 from spile.abap.objects import PACKAGE, object_name
 from spile.abap.packages import read_package
-from spile.abap.transports import transport_number
+from spile.abap.transports import optional_transport_number
 from spile.cli.escaping import printable
 from spile.cli.options import with_settings
 from spile.cli.runner import run_with_toolbox
@@ -48,7 +48,7 @@ def setup_sandbox(
     name = object_name(name)
     component = (swcomp or ("LOCAL" if name.startswith("$") else "HOME")).strip().upper()
     sandbox = PackageSettings(component, layer.strip().upper(), records_changes=not name.startswith("$"))
-    tool = _sandbox_tool(name, sandbox, transport_number(request) if request else "", system, create)
+    tool = _sandbox_tool(name, sandbox, optional_transport_number(request), system, create)
 
     async def run(toolbox: Toolbox) -> Answer:
         return await toolbox.workspace.gate.run(toolbox.request_for_tool(tool, {}, local_caller()))

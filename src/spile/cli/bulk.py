@@ -21,7 +21,7 @@ from spile.gate.request import COMPLETE_APPROVAL
 from spile.settings.schema import Settings
 from spile.util import jsonio
 
-_COUNTS = ("toChange", "changed", "unchanged", "failed", "pending")
+_COUNTS = {"toChange": "to change"} | {name: name for name in ("changed", "unchanged", "failed", "pending")}
 
 
 class _ProgressClient(TerminalClient):
@@ -84,9 +84,7 @@ def command(settings: Settings, file: str | None, sql: str | None, **arguments: 
 def _text_of(answer: dict[str, Any]) -> str:
     changes = msgspec.convert(answer.get("preview", []), list[Change])
     lines = [line for change in changes for line in change_lines(change)]
-    counts = ", ".join(
-        f"{answer[name]:,} {name.replace('toC', 'to c')}" for name in _COUNTS if name in answer
-    )
+    counts = ", ".join(f"{answer[name]:,} {label}" for name, label in _COUNTS.items() if name in answer)
     lines.append(
         f"Change {answer['changeId']} is {answer['state']}: {counts}." if "state" in answer else counts
     )

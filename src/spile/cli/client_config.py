@@ -12,6 +12,7 @@ import click
 
 from spile.cli.escaping import printable
 from spile.cli.options import with_flags
+from spile.cli.toml_output import toml_value
 from spile.errors import SetupError
 from spile.settings import sources
 from spile.settings.addresses import host_of, local_url
@@ -161,7 +162,7 @@ def _snippet(client: str, server: dict[str, Any]) -> str:
         # Codex waits 10 s by default, which a first start on a laptop can exceed.
         entries = server | {"startup_timeout_sec": 60}
         return "\n".join(
-            ["[mcp_servers.spile]", *(f"{key} = {_toml(each)}" for key, each in entries.items())]
+            ["[mcp_servers.spile]", *(f"{key} = {toml_value(each)}" for key, each in entries.items())]
         )
     if client != "claude-code":
         return json.dumps({"mcpServers": {"spile": server}}, indent=2)
@@ -173,12 +174,6 @@ def _snippet(client: str, server: dict[str, Any]) -> str:
         ]
         words = ["spile", *variables, "--", server["command"], *server["args"]]
     return " ".join(map(_quoted, ["claude", "mcp", "add", *words]))
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + " }"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _quoted(word: str) -> str:

@@ -1,7 +1,7 @@
 """What each guard in the settings and the policy matches, as `spile check` shows it."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -26,6 +26,7 @@ from spile.tools.toolbox import Toolbox
 from spile.tools.workspace import Workspace
 from spile.util.concurrency import map_concurrently
 from spile.util.globs import Globs
+from spile.util.text import first_few
 
 GuardFinding = tuple[str, bool, str]  # the guard, whether it matches as it is written, and what it matches
 Finder = Callable[[PatternMatches, str], list[str]]
@@ -135,15 +136,12 @@ async def _search_finding(adt: AdtClient, guard: str, pattern: str, object_type:
 def _finding(guard: str, found: Iterable[str], nearly: Iterable[str] = ()) -> GuardFinding:
     found = list(dict.fromkeys(found))
     nearly = [each for each in dict.fromkeys(nearly) if each not in found]
-    detail = f"matches {_listed(found)}" if found else "matches nothing"
+    detail = f"matches {first_few(found, _MAX_SHOWN)}" if found else "matches nothing"
     if nearly:
-        detail += f"{'; also' if found else ' as written; it is'} taken to mean {_listed(nearly)}"
+        detail += (
+            f"{'; also' if found else ' as written; it is'} taken to mean {first_few(nearly, _MAX_SHOWN)}"
+        )
     return guard, bool(found) and not nearly, detail
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _MAX_SHOWN
-    return ", ".join(names[:_MAX_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
 def _list_findings(
@@ -160,8 +158,8 @@ def _list_findings(
             found, nearly = [], []
             for service, each in matches.items():
                 found += [f"{service}.{name}" for name in find(each, pattern)]
-                for meant in respell(each, pattern) if respell else ():
-                    nearly += [f"{service}.{name}" for name in find(each, meant)]
+                respelled = respell(each, pattern) if respell else []
+                nearly += [f"{service}.{name}" for meant in respelled for name in find(each, meant)]
             if project:
                 as_written, with_near_misses = project_matches(project, settings, setting, pattern)
                 found += as_written
@@ -183,8 +181,9 @@ def _rule_findings(index: int, rule: Rule, names: Mapping[str, ServiceNames]) ->
 
 
 def _matched(matcher: RuleMatcher, rule: Rule, service: str, names: ServiceNames) -> Iterator[str]:
+    operations = names.operations if matcher.names_operations else [""]
     for entity_set in ("", *names.types):
-        for operation in names.operations if matcher.names_operations else [""]:
+        for operation in operations:
             touch = SetTouch(service, entity_set, "read", name=operation)
             if not matcher.matches_place(touch):
                 continue

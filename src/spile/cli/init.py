@@ -1,7 +1,6 @@
 """The command `spile init`, which finds out what is at an address and writes the first settings."""
 
 import asyncio
-import json
 import re
 from contextlib import aclosing
 from importlib.util import find_spec
@@ -13,6 +12,7 @@ from pydantic import ValidationError
 
 from spile.cli import client_config
 from spile.cli.escaping import printable
+from spile.cli.toml_output import toml_key, toml_value
 from spile.connect.connection import Connection
 from spile.connect.logon import is_html_page
 from spile.connect.personal.detection import anonymous_answer, logon_kind
@@ -146,14 +146,8 @@ def _ask_for_auth(kind: AuthKind, name: str) -> dict[str, str]:
 
 
 def _table(table: str, name: str, values: dict[str, Any]) -> str:
-    lines = [f"{key} = {_toml(value)}" for key, value in values.items() if value]
-    return "\n".join([f"[{table}.{name if name.isascii() else _toml(name)}]", *lines, ""])
-
-
-def _toml(value: str | dict[str, str]) -> str:
-    if isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False)
-    return "{ " + ", ".join(f"{key} = {_toml(each)}" for key, each in value.items()) + " }"
+    lines = [f"{key} = {toml_value(value)}" for key, value in values.items() if value]
+    return "\n".join([f"[{table}.{toml_key(name)}]", *lines, ""])
 
 
 def _write_new(file: Path, text: str) -> None:

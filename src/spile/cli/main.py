@@ -12,27 +12,10 @@ import click
 from spile.errors import SpileError
 from spile.version import __version__
 
-_COMMANDS = {
-    "serve": "serve",
-    "demo": "demo",
-    "call": "call",
-    "sql": "sql",
-    "bulk": "bulk",
-    "init": "init",
-    "login": "login",
-    "logout": "logout",
-    "check": "check",
-    "client-config": "client_config",
-    "index": "index",
-    "docs": "docs",
-    "policy": "policy",
-    "approver": "approver",
-    "approvals": "approvals",
-    "audit": "audit",
-    "undo": "undo",
-    "console": "console",
-    "abap": "abap",
-}
+_COMMANDS = (
+    *("serve", "demo", "call", "sql", "bulk", "init", "login", "logout", "check", "client-config"),
+    *("index", "docs", "policy", "approver", "approvals", "audit", "undo", "console", "abap"),
+)
 
 
 class _LazyCommandGroup(click.Group):
@@ -42,7 +25,7 @@ class _LazyCommandGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        return cast(click.Command, import_module(f"spile.cli.{_COMMANDS[cmd_name]}").command)
+        return cast(click.Command, import_module(f"spile.cli.{cmd_name.replace('-', '_')}").command)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version")):

@@ -52,10 +52,10 @@ async def _load_services(service_registry: ServiceRegistry) -> tuple[list[Loaded
     caller = local_caller()
     await asyncio.gather(*(each.refresh(caller) for each in service_registry.gateways.values()))
     services = await service_registry.list_services(caller)
-    loaded, failures = (
-        [],
-        [SpileError("backend_error", each) for each in service_registry.listing_errors(caller).values()],
-    )
+    loaded = []
+    failures = [
+        SpileError("backend_error", each) for each in service_registry.listing_errors(caller).values()
+    ]
     for service in sorted(services, key=lambda each: each.name):
         try:
             model = await service.model(caller)
@@ -136,24 +136,27 @@ def _diagram(loaded: list[LoadedService]) -> Iterator[str]:
     yield "erDiagram"
     for service, model in loaded:
         prefix = f"{service.name}." if len(loaded) > 1 else ""
-        shown = {each.name: each for each in _sets(model) if not each.bookkeeping}
-        for name, entity_set in shown.items():
-            rows = model.type_of(entity_set)
-            yield f"    {_mermaid_quoted(prefix + name)} {{"
-            for field in rows.properties.values():
-                if not field.bookkeeping:
-                    kind = _mermaid_identifier(format_type(field).partition("(")[0])
-                    key = " PK" if field.name in rows.keys else ""
-                    yield f"        {kind} {_mermaid_identifier(field.name)}{key}"
-            yield "    }"
-            for path, navigation in rows.navigations.items():
-                target = model.navigation_target(entity_set, path, navigation).name
-                if not navigation.bookkeeping:
-                    own = "||" if navigation.composition else "}o"
-                    one = "o|" if navigation.nullable else "||"
-                    far = "o{" if navigation.collection else one
-                    ends = f"{_mermaid_quoted(prefix + name)} {own}--{far} {_mermaid_quoted(prefix + target)}"
-                    yield f"    {ends} : {_mermaid_quoted(path)}"
+        for entity_set in _sets(model):
+            if not entity_set.bookkeeping:
+                yield from _diagram_of_set(model, entity_set, prefix)
+
+
+def _diagram_of_set(model: Model, entity_set: EntitySet, prefix: str) -> Iterator[str]:
+    name, rows = _mermaid_quoted(prefix + entity_set.name), model.type_of(entity_set)
+    yield f"    {name} {{"
+    for field in rows.properties.values():
+        if not field.bookkeeping:
+            kind = _mermaid_identifier(format_type(field).partition("(")[0])
+            key = " PK" if field.name in rows.keys else ""
+            yield f"        {kind} {_mermaid_identifier(field.name)}{key}"
+    yield "    }"
+    for path, navigation in rows.navigations.items():
+        if not navigation.bookkeeping:
+            target = _mermaid_quoted(prefix + model.navigation_target(entity_set, path, navigation).name)
+            own = "||" if navigation.composition else "}o"
+            one = "o|" if navigation.nullable else "||"
+            far = "o{" if navigation.collection else one
+            yield f"    {name} {own}--{far} {target} : {_mermaid_quoted(path)}"
 
 
 def _mermaid_identifier(text: str) -> str:

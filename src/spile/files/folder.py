@@ -69,8 +69,10 @@ class FileFolder:
                 partial.unlink(missing_ok=True)
 
     def _delete_expired(self) -> None:
-        for each in self._files() if self._retention_seconds else ():
-            if time.time() - each.modified.timestamp() > (self._retention_seconds or 0):
+        if not self._retention_seconds:
+            return
+        for each in self._files():
+            if time.time() - each.modified.timestamp() > self._retention_seconds:
                 (self.path / each.name).unlink(missing_ok=True)
 
     async def delete(self, name: str) -> None:

@@ -1,5 +1,6 @@
 """Files in the state database, where every replica finds them."""
 
+import math
 import secrets
 import time
 from collections.abc import AsyncIterator
@@ -45,7 +46,7 @@ class FileTable:
         if file is None:
             raise gone
         query = sql.select(file_chunks.c.content).where(file_chunks.c.file == file.id)
-        for position in range(-(-file.size // CHUNK_BYTES)):
+        for position in range(math.ceil(file.size / CHUNK_BYTES)):
             one = query.where(file_chunks.c.position == position)
             if (chunk := await self._database.run(lambda connection: connection.scalar(one))) is None:  # noqa: B023
                 raise gone

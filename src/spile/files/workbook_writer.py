@@ -5,6 +5,7 @@ XlsxWriter takes longer for them than a service does to send them, and rounds a 
 """
 
 import io
+import math
 import re
 import shutil
 import zipfile
@@ -38,14 +39,13 @@ _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
 
 def _number(value: Any) -> str:
     text = str(value)
-    number = float(text)
-    if number - number or (len(text) > DOUBLE_DIGITS and not fits_double(Decimal(text))):
+    if not math.isfinite(float(text)) or (len(text) > DOUBLE_DIGITS and not fits_double(Decimal(text))):
         raise ValueError
     return text
 
 
 def _double(value: Any) -> str:
-    if (number := float(value)) - number:  # infinite, or not a number
+    if not math.isfinite(number := float(value)):
         raise ValueError
     return repr(number)
 

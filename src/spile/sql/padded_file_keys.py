@@ -15,10 +15,11 @@ from sqlglot import exp
 from spile.errors import SpileError
 from spile.files.cells import digits_of
 from spile.sql import lineage
-from spile.sql.column_types import MAX_PADDED_LENGTH, field_at, quote
+from spile.sql.column_types import field_at, quote
 from spile.sql.engine.pool import Engine
 from spile.sql.file_tables import KeyJoin, SheetTable, sheet_tables
 from spile.sql.padded_keys import compared_pairs
+from spile.sql.pushdown.comparisons import MAX_PADDED_LENGTH
 from spile.sql.qualifying import qualify_columns
 from spile.sql.statement import Statement
 from spile.util import jsonio

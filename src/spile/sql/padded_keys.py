@@ -9,9 +9,10 @@ from sqlglot import exp
 from spile.errors import SpileError
 from spile.odata.read.conditions import apply_conditions
 from spile.sql import lineage
-from spile.sql.column_types import MAX_PADDED_LENGTH, field_at, quote
+from spile.sql.column_types import field_at, quote
 from spile.sql.engine.pool import Engine
 from spile.sql.lineage import Node
+from spile.sql.pushdown.comparisons import MAX_PADDED_LENGTH
 from spile.sql.statement import Statement
 from spile.sql.tables import SetTable, SqlColumn
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from datetime import datetime
 
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
@@ -13,6 +14,12 @@ def shortened(text: str, max_length: int) -> str:
     if len(text) <= max_length:
         return text
     return f"{text[:max_length]}… ({len(text) - max_length} more characters)"
+
+
+def first_few(names: Sequence[str], limit: int) -> str:
+    """The first names with a count of the others, as in `a, b and 3 more`."""
+    rest = len(names) - limit
+    return ", ".join(names[:limit]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def without_accents(text: str) -> str:

@@ -86,7 +86,7 @@ class RowSession(Session):
 
 
 class RowAttempt:
-    """One row on its way from a change to a planned step."""
+    """One attempt at one row: its planned step, and the requests that it has made."""
 
     step: RowStep | ActionStep
 
@@ -127,6 +127,16 @@ class RowAttempt:
         if row.version and not await self._has_version(row.version):
             since = "that change" if listed.undoes else "the change was checked"
             raise SpileError("conflict", f"{row.label} has changed since {since}, so it was not written.")
+
+    async def try_plan_listed(self, listed: ChangeList, row: ListedRow) -> SpileError | None:
+        """The same as `plan_listed`, but an error that concerns only this row is returned."""
+        try:
+            await self.plan_listed(listed, row)
+        except SpileError as error:
+            if concerns_all_rows(error):
+                raise
+            return error
+        return None
 
     def _action(self, listed: ChangeList, change: RowChange) -> RowChange | ActionCall:
         scope = resolve_scope(self.context.model, listed.entity_set) if listed.entity_set else None
@@ -224,7 +234,8 @@ def row_version(row: BackendRow, deep: bool) -> list[str]:
     The ETag and the audit fields are left out, since the job's write to a sibling can change them.
     """
     digests = hashlib.blake2b(digest_size=8), hashlib.blake2b(digest_size=8)
-    for each in row.walk() if deep else [row]:
+    rows = row.walk() if deep else [row]
+    for each in rows:
         for name, is_computed in _compared_fields(each.scope):
             text = field_text(each.scope, name, each.values.get(name))
             digests[is_computed].update(f"{text}\n".encode(errors="surrogatepass"))
@@ -247,7 +258,5 @@ def concerns_all_rows(error: SpileError) -> bool:
     """Whether an error says that the system cannot be used just now, and nothing about one row."""
     if isinstance(error, BackendError):
         return error.status in _UNAVAILABLE
-    return isinstance(error, TransportError | StoreDownError) or error.code in (
-        "auth_failed",
-        "writes_disabled",
-    )
+    is_unreachable = isinstance(error, TransportError | StoreDownError)
+    return is_unreachable or error.code in ("auth_failed", "writes_disabled")

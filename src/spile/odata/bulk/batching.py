@@ -74,7 +74,8 @@ class _RequestQueue:
 
     async def _flush(self) -> None:
         count = 0
-        while count < (count := len(self._queued)):
+        while count < len(self._queued):
+            count = len(self._queued)
             await asyncio.sleep(0)
         queued, self._queued = self._queued, []
         await _side_by_side(self._send, [queued])
@@ -168,9 +169,9 @@ class RequestBatcher:
 
     async def _send_reads(self, queued: list[_Queued]) -> None:
         lists: defaultdict[tuple[str, str], list[_Queued]] = defaultdict(list)
-        for each in queued if self._lists_rows else ():
+        for each in queued:
             address, _, query = each.request.target.partition("?")
-            if address in self._keys:
+            if self._lists_rows and address in self._keys:
                 lists[self._keys[address][0].entity_set.name, query].append(each)
         groups = (_groups(each, MAX_BATCH_REQUESTS, _share_of_filter) for each in lists.values())
         await _side_by_side(self._read_as_list, (each for some in groups for each in some if len(each) > 1))
@@ -229,11 +230,7 @@ class RequestBatcher:
     async def _send_writes(self, queued: list[_Queued]) -> None:
         kinds: defaultdict[str, list[_Queued]] = defaultdict(list)
         for each in queued:
-            request = each.request
-            is_upsert = request.target == UPSERT
-            alone = request.method == "GET" or request.target == "$batch"
-            kind = "alone" if alone or (is_upsert and "If-Match" in request.headers) else "batch"
-            kinds["upsert" if is_upsert and kind == "batch" else kind].append(each)
+            kinds[_write_kind(each.request)].append(each)
         limits = {"alone": 1, "batch": self._max_requests, "upsert": self._max_upserts}
         groups = (
             _groups(some, min(limits[kind], self._write_size), _share_of_batch)
@@ -280,12 +277,7 @@ class RequestBatcher:
         for each, response in zip(group, responses, strict=True):
             if response:
                 _answer_write(each, response.as_http())
-        # A service that stops at an error answers up to there, and runs nothing after it.
-        answered = responses[: responses.index(None)] if None in responses else []
-        stopped = (
-            answered and answered[-1] and answered[-1].status >= 400 and not any(responses[len(answered) :])
-        )
-        if None in responses and not stopped:
+        if None in responses and not _stopped_at_error(responses):
             raise outcome_unknown("The answer to the batch leaves this row out.")
         return None
 
@@ -306,6 +298,15 @@ class RequestBatcher:
                 each.answer(HttpResponse(200, {}, jsonio.encode({"d": own})))
         if not all(each.response.done() for each in group):
             raise outcome_unknown("The answer to the upsert leaves this row out.")
+
+
+def _write_kind(request: ODataRequest) -> str:
+    """How a write can be sent: `alone`, in a `batch`, or in the list of an `upsert`."""
+    if request.method == "GET" or request.target == "$batch":
+        return "alone"
+    if request.target == UPSERT:
+        return "alone" if "If-Match" in request.headers else "upsert"
+    return "batch"
 
 
 def _answer_write(queued: _Queued, response: HttpResponse) -> None:
@@ -329,6 +330,13 @@ def _responses_in(answer: HttpResponse, count: int) -> list[ODataResponse | None
             raise ValueError("its parts are not those that were sent")
         responses[index] = part[0]
     return responses
+
+
+def _stopped_at_error(responses: list[ODataResponse | None]) -> bool:
+    """Whether the responses end with an error. Such a service has run nothing after it."""
+    count = responses.index(None)
+    last = responses[count - 1] if count else None
+    return last is not None and last.status >= 400 and not any(responses[count:])
 
 
 def _any_key(scope: Scope, keys: Sequence[Key]) -> Filter:

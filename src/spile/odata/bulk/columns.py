@@ -13,6 +13,8 @@ from spile.odata.write.rows import child_scope, foreign_keys, inherited_fields, 
 # Headings that name no field. An outcome file has the first four.
 ROW, OUTCOME, MESSAGE, KEY, GROUP = MARKS = "(row)", "(outcome)", "(message)", "(key)", "(group)"
 
+# The ways in which a heading can name a field, the best first. Only a full name must match letter by letter.
+_FULL_NAME, _LABEL, _NAME, _CHILDS_NAME, _CHILDS_LABEL = range(5)
 _MAX_DEPTH = 3
 _NAME_IN_BRACKETS = re.compile(r".*[\[(]\s*([\w/.]+)\s*[\])]")
 
@@ -57,27 +59,27 @@ class ColumnMatcher:
             if name in parts and len(navigations) < _MAX_DEPTH and name not in navigations:
                 from_here = {a: own[b] for a, b in inherited_fields(scope, navigation).items() if b in own}
                 self._add_row(child_scope(scope, name), (*navigations, name), from_here)
-            elif (
-                len(keys) == 1 and keys[0] in own and not navigation.collection
-            ):  # `customer` for `customer_ID`
-                self._ranked[0, "/".join((*navigations, name)).casefold()][own[keys[0]]] = None
-                self._ranked[3 if navigations else 2, _plain(name)][own[keys[0]]] = None
+            elif len(keys) == 1 and keys[0] in own and not navigation.collection:
+                # `customer` stands for `customer_ID`.
+                self._ranked[_FULL_NAME, "/".join((*navigations, name)).casefold()][own[keys[0]]] = None
+                self._ranked[_CHILDS_NAME if navigations else _NAME, _plain(name)][own[keys[0]]] = None
 
     def _add(self, field: TargetField, prop: Property, same_as: TargetField | None = None) -> TargetField:
         """Add a field's names. One that a child takes from its parent stands for the parent's."""
         meant = same_as or field
         self.properties.setdefault(meant, prop)
         is_own = not field.navigations
-        self._ranked[0, field.name.casefold()][meant] = None
-        self._ranked[1 if is_own else 4, _plain(prop.label)][meant] = None
-        self._ranked[2 if is_own else 3, _plain("/".join(field.path))][meant] = None
+        self._ranked[_FULL_NAME, field.name.casefold()][meant] = None
+        self._ranked[_LABEL if is_own else _CHILDS_LABEL, _plain(prop.label)][meant] = None
+        self._ranked[_NAME if is_own else _CHILDS_NAME, _plain("/".join(field.path))][meant] = None
         return meant
 
     def candidates(self, heading: str) -> list[TargetField]:
         """The fields that a heading names best."""
         names = [heading, *(found.groups() if (found := _NAME_IN_BRACKETS.fullmatch(heading)) else ())]
-        tried = [(0, name.strip().replace(".", "/").casefold()) for name in names]
-        tried += [(rank, _plain(name)) for name in reversed(names) for rank in (1, 2, 3, 4) if _plain(name)]
+        tried = [(_FULL_NAME, name.strip().replace(".", "/").casefold()) for name in names]
+        ranks = _LABEL, _NAME, _CHILDS_NAME, _CHILDS_LABEL
+        tried += [(rank, _plain(name)) for name in reversed(names) for rank in ranks if _plain(name)]
         return next(([*self._ranked[each]] for each in tried if each in self._ranked), [])
 
     def is_heading(self, heading: str) -> bool:

@@ -56,10 +56,7 @@ def read_rows(
     for index, heading in enumerate(table.columns):
         cells = [row[index] for row in table.rows]
         if (mark := heading.casefold()) in MARKS:
-            for row, cell in zip(rows, cells, strict=True):
-                text = "" if cell is None else str(cell).strip()
-                row.outcome = text.casefold() if mark == OUTCOME else row.outcome
-                row.group = text if mark == GROUP else row.group
+            _read_reserved_column(mark, cells, rows)
         elif not matcher.candidates(heading) and table.exported and heading in table.exported.columns:
             _check_unedited(table.exported, heading, cells, rows)
         else:
@@ -73,8 +70,17 @@ def read_rows(
     return list(headings), rows
 
 
+def _read_reserved_column(heading: str, cells: list[Any], rows: list[TableRow]) -> None:
+    for row, cell in zip(rows, cells, strict=True):
+        text = "" if cell is None else str(cell).strip()
+        if heading == OUTCOME:
+            row.outcome = text.casefold()
+        elif heading == GROUP:
+            row.group = text
+
+
 def _check_unedited(exported: SourceTable, heading: str, cells: list[Any], rows: list[TableRow]) -> None:
-    """An export may show more than the set's fields, and an edit there cannot be written."""
+    """Report the edited cells of an exported column that is no field of the set, and so cannot be written."""
     index = exported.columns.index(heading)
     known = {form(row[index]) for row in exported.rows for form in (_number, _loosely)}
     for row, cell in zip(rows, cells, strict=True):

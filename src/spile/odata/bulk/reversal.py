@@ -6,8 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from spile.core.plan import SetTouch
-from spile.errors import SpileError
-from spile.odata.bulk.attempt import ROWS_AT_ONCE, RowAttempt, concerns_all_rows
+from spile.odata.bulk.attempt import ROWS_AT_ONCE, RowAttempt
 from spile.odata.bulk.batching import RequestBatcher
 from spile.odata.bulk.records import BulkOp, ChangeList, JobLog, ListedRow
 from spile.odata.bulk.summary import ListSummary
@@ -55,13 +54,8 @@ async def planned_rows(
     """Each pending row with its attempt, or with None if it has changed since."""
 
     async def plan(row: ListedRow) -> RowAttempt | None:
-        try:
-            await (attempt := RowAttempt(context, batcher)).plan_listed(listed, row)
-        except SpileError as error:
-            if concerns_all_rows(error):
-                raise
-            return None
-        return attempt
+        attempt = RowAttempt(context, batcher)
+        return None if await attempt.try_plan_listed(listed, row) else attempt
 
     pending = [row for row in listed.rows if row.outcome == "pending"]
     for start in range(0, len(pending), ROWS_AT_ONCE):
@@ -82,6 +76,7 @@ async def check_reversal(
         else:
             changed.append(row)
     summary.add_touches(requested_by(context, changed))
-    failed = sum(row.outcome == "failed" for row in listed.rows)
-    notes = [f"Changed since, and reversed only if they change back: {len(changed)}."] * bool(changed)
-    summary.finish(notes + [f"Cannot be reversed: {failed}."] * bool(failed))
+    notes = [f"Changed since, and reversed only if they change back: {len(changed)}."] if changed else []
+    if failed := sum(row.outcome == "failed" for row in listed.rows):
+        notes.append(f"Cannot be reversed: {failed}.")
+    summary.finish(notes)

@@ -10,13 +10,15 @@ from spile.odata import edm
 from spile.odata.edm.temporal import Timestamp, parse_timestamp
 from spile.odata.filter.tree import ORDERINGS
 from spile.odata.paths import Path, path_text
-from spile.sql.column_types import GUID_LENGTH, MAX_PADDED_LENGTH, family_at, field_at
+from spile.sql.column_types import family_at, field_at
 from spile.sql.pushdown.constants import Constant
 
 _EXACT_NUMBERS = ("Edm.Int32", "Edm.Int64", "Edm.Decimal")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _ISO_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?Z?)?")
 _WHOLE_TIME = re.compile(r"\d\d:\d\d:\d\d")
+GUID_LENGTH = 36
+MAX_PADDED_LENGTH = 40  # of a text field whose numbers may have leading zeros
 _INCLUSIVE = {"gt": "ge", "lt": "le"}
 _FLOAT_MARGIN = Decimal("1e-6")  # a service may store fewer or more digits than it shows
 

@@ -17,7 +17,7 @@ from spile.abap.diff import unified_diff
 from spile.abap.documents import CheckMessage, has_error
 from spile.abap.objects import GROUP, ObjectReference
 from spile.abap.parts import in_program, read_parts
-from spile.abap.polling import while_reads_may_lag
+from spile.abap.polling import READ_BACK_FAILED, while_reads_may_lag
 from spile.abap.positions import with_source_lines
 from spile.abap.source import INACTIVE, SourceRevision, label_of, read_revisions, revisions_fingerprint
 from spile.abap.text import fingerprint
@@ -31,8 +31,9 @@ from spile.abap.text_pools import (
 from spile.core.plan import Answer, Change, Plan
 from spile.errors import SpileError
 from spile.gate.request import ApprovalDefaults
-from spile.tools.abap.checks import leading_messages, require_single_object
+from spile.tools.abap.checks import require_single_object
 from spile.tools.abap.context import AbapContext, ResolvedObject, without_empty
+from spile.tools.abap.messages import leading_messages
 from spile.tools.abap.syntax import open_main_programs
 from spile.tools.arguments import Argument, Arguments
 from spile.tools.definition import Tool, ToolCall
@@ -59,10 +60,13 @@ class _ActivationCandidate:
 
 async def _plan(call: ToolCall, arguments: Arguments) -> Plan:
     context = AbapContext(call, arguments.get("system"))
-    named = await _resolve_all(context, arguments["objectName"], arguments.get("objectType", ""))
+    named = await context.resolve_names(arguments["objectName"], arguments.get("objectType", ""))
+    for found in named:
+        require_single_object(found.target)
     notes: list[str] = []
     candidates = await _read_candidates(context, named, notes)
     objects = [each.found for each in candidates]
+    details = [each.audit_details for each in objects]
     return Plan(
         lambda: _run(context, candidates, notes),
         [each.touch for each in objects],
@@ -72,17 +76,8 @@ async def _plan(call: ToolCall, arguments: Arguments) -> Plan:
         state_fingerprint=fingerprint(
             "".join(revisions_fingerprint(each.with_text_pool) for each in candidates)
         ),
-        audit_details=objects[0].audit_details
-        if len(objects) == 1
-        else {"objects": [each.audit_details for each in objects]},
+        audit_details=details[0] if len(details) == 1 else {"objects": details},
     )
-
-
-async def _resolve_all(context: AbapContext, names: list[str], type_: str) -> list[ResolvedObject]:
-    objects = await context.resolve_names(names, type_)
-    for found in objects:
-        require_single_object(found.target)
-    return objects
 
 
 async def _read_candidates(
@@ -108,18 +103,27 @@ async def _read_candidates(
         return _ActivationCandidate(*read, pool, programs)
 
     candidates = await map_concurrently(complete, zip(named, revisions, strict=True))
-    parts = [
-        each
-        for each in map(object_of_entry, listed)
-        if (each.group, GROUP) in {found.target.key for found in named}
-    ]
+    added = await _inactive_parts(context, candidates, listed, notes)
+    revisions = await _read_all(context, [each.target for each in added])
+    return candidates + await map_concurrently(complete, zip(added, revisions, strict=True))
+
+
+async def _inactive_parts(
+    context: AbapContext,
+    candidates: list[_ActivationCandidate],
+    listed: list[ObjectReference],
+    notes: list[str],
+) -> list[ResolvedObject]:
+    """Return the candidates' inactive includes and modules that the policy opens, and note the others."""
+    keys = {each.target.key for each in candidates}
+    parts = [each for each in map(object_of_entry, listed) if (each.group, GROUP) in keys]
     for sources in await map_concurrently(
         lambda each: read_parts(context.adt, each.target, (own.latest for own in each.revisions)), candidates
     ):
         parts += [part for part, revision in sources.items() if revision.is_inactive]
     added = []
     for part in sorted({each.uri: each for each in parts}.values(), key=lambda each: each.uri):
-        if any(part.uri == each.target.uri for each in named):
+        if any(part.uri == each.target.uri for each in candidates):
             continue
         found = await context.locate(part, writes=True)
         if part.group or context.allows(found.touch):  # SAP activates a group only with its parts
@@ -129,8 +133,7 @@ async def _read_candidates(
             notes.append(
                 f"The include {part.name} stays inactive, since the policy does not open it for writing."
             )
-    revisions = await _read_all(context, [each.target for each in added])
-    return candidates + await map_concurrently(complete, zip(added, revisions, strict=True))
+    return added
 
 
 async def _inactive_entries(context: AbapContext) -> list[ObjectReference]:
@@ -216,7 +219,7 @@ async def _read_back(context: AbapContext, candidates: list[_ActivationCandidate
     try:
         inactive, _ = await _read_inactive(context, candidates)
     except SpileError:
-        return "Reading back failed too."
+        return READ_BACK_FAILED
     return f"{', '.join(inactive)} is inactive so far." if inactive else "All the objects are active."
 
 
@@ -257,7 +260,7 @@ def _changed_names(candidates: list[_ActivationCandidate], now: list[list[Source
 
 
 def _failure(context: AbapContext, reason: str, messages: list[CheckMessage], notes: list[str]) -> SpileError:
-    shown = leading_messages(context, messages, notes, "sap_check_syntax lists all")
+    shown = leading_messages(context, messages, notes)
     details = without_empty({"messages": shown, "notes": notes})
     return SpileError("backend_error", f"Activation failed: {reason}", activated=False, **details)
 
@@ -275,12 +278,12 @@ async def _verify_activation(
                 break
     except SpileError as error:
         message = f"The activation was sent, and its outcome could not be read back: {error.message}"
-        shown = leading_messages(context, reported, notes, "sap_check_syntax lists all")
+        shown = leading_messages(context, reported, notes)
         raise SpileError("outcome_unknown", message, messages=shown) from None
     state = f"{', '.join(inactive)} is still inactive." if inactive else "SAP did not finish the activation."
     if refused or (inactive and result.did_nothing):
         raise _failure(context, state, reported, notes)
-    messages = leading_messages(context, reported, notes, "sap_check_syntax lists all")
+    messages = leading_messages(context, reported, notes)
     if inactive:
         message = f"SAP reported no error, but reads say that {state} They may lag; read it again later."
         raise SpileError("outcome_unknown", message, **without_empty({"messages": messages}))

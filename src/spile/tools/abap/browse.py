@@ -11,8 +11,9 @@ from spile.abap.objects import (
 from spile.abap.outline import read_outline
 from spile.abap.packages import group_parts
 from spile.abap.positions import with_source_lines
-from spile.abap.repository import ObjectUsage, UsageLine, find_usages, read_metadata, read_usage_lines
+from spile.abap.repository import read_metadata
 from spile.abap.source import ACTIVE, INACTIVE
+from spile.abap.where_used import ObjectUsage, UsageLine, find_usages, read_usage_lines
 from spile.core.plan import Answer, Plan
 from spile.errors import SpileError
 from spile.tools.abap.context import (
@@ -69,7 +70,10 @@ async def _read_metadata(call: ToolCall, arguments: Arguments) -> Plan:
         if target.type == GROUP:
             parts = await none_if_absent(group_parts(context.adt, target)) or []
             shown = await context.filter_readable(parts)
-            answer |= {"columns": ["name", "type"], "notes": [POLICY_FILTER_NOTE] * (len(shown) < len(parts))}
+            answer |= {
+                "columns": ["name", "type"],
+                "notes": [POLICY_FILTER_NOTE] if len(shown) < len(parts) else [],
+            }
             return Answer(context.page(answer, "parts", [[each.name, each.type] for each in shown], skip))
         if not target.has_source:
             return Answer(context.page(answer, "content", metadata.content, skip))

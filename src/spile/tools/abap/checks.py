@@ -3,75 +3,34 @@
 None reports success unless the check ran, and ran on the latest text.
 """
 
-import re
-from collections.abc import Sequence
-from typing import Any
-
 from spile.abap.atc import run_atc
-from spile.abap.documents import CheckMessage, has_error
+from spile.abap.documents import has_error
 from spile.abap.forms.text_elements import TEXT_PARTS
 from spile.abap.objects import CLASS, GROUP, MAIN, OBJECT_TYPES, PACKAGE, PROGRAM, ObjectReference
 from spile.abap.parts import ObjectSources, read_running_sources, read_sources
 from spile.abap.source import ACTIVE, INACTIVE
 from spile.abap.text import fingerprint
-from spile.abap.unit_tests import UnitAlert, run_unit_tests
+from spile.abap.unit_tests import run_unit_tests
 from spile.core.plan import Answer, Change, Plan
-from spile.errors import SpileError
+from spile.errors import SpileError, invalid_argument
 from spile.tools.abap.context import INCLUDE, OBJECT_ARGUMENTS, AbapContext, without_empty
+from spile.tools.abap.edits import validate_source
+from spile.tools.abap.messages import leading_messages, worst_first
 from spile.tools.abap.scope import SCOPE_ARGUMENTS, RunScope, resolve_scope
 from spile.tools.abap.syntax import check_object
-from spile.tools.answers.size_limit import count_that_fit
 from spile.tools.arguments import SKIP, Argument, Arguments
 from spile.tools.definition import Tool, ToolCall
 from spile.util.concurrency import both, map_concurrently
+from spile.util.text import first_few
 
-_MAX_SOURCE_CHARACTERS = 10_000_000
-_NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
-_SEVERITY_ORDER = {"error": 0, "warning": 1, "info": 2}
 _MAX_NAMED = 20
-
-
-def require_source_size(characters: int) -> None:
-    if characters > _MAX_SOURCE_CHARACTERS:
-        raise SpileError(
-            "too_large", f"source has over {_MAX_SOURCE_CHARACTERS:,} characters.", target="source"
-        )
-
-
-def validate_source(text: str) -> str:
-    """Return the `source` argument without a byte order mark. Raise if it is too long or not text."""
-    require_source_size(len(text))
-    if found := _NOT_TEXT.search(text):
-        message = f"source holds U+{ord(found[0]):04X}, which is not text."
-        raise SpileError("invalid_argument", message, target="source")
-    return text.removeprefix("\ufeff")
 
 
 def require_single_object(target: ObjectReference) -> None:
     """Raise for a package: SAP would process all in and below it, which the policy has not seen."""
     if target.type == PACKAGE:
         message = f"{target.name} is a package. Name one of its objects; sap_search_objects lists them."
-        raise SpileError("invalid_argument", message, target="objectName")
-
-
-def _worst_first(messages: Sequence[CheckMessage | UnitAlert]) -> list[dict[str, Any]]:
-    return sorted(
-        (each.to_json() for each in messages), key=lambda each: _SEVERITY_ORDER[str(each["severity"])]
-    )
-
-
-def leading_messages(
-    context: AbapContext, messages: Sequence[CheckMessage | UnitAlert], notes: list[str], advice: str
-) -> list[dict[str, Any]]:
-    """Return the most severe messages that fit, and add a note if some do not.
-
-    This is for the answer of a write, which cannot be repeated to get a next page.
-    """
-    listed = _worst_first(messages)
-    shown = count_that_fit(listed, context.max_bytes // 2)
-    if shown < len(listed):
-        notes.append(f"{len(listed) - shown} more messages did not fit; {advice}.")
-    return listed[:shown]
+        raise invalid_argument("objectName", message)
 
 
 async def _check_syntax(call: ToolCall, arguments: Arguments) -> Plan:
@@ -98,7 +57,7 @@ async def _check_syntax(call: ToolCall, arguments: Arguments) -> Plan:
             "mainPrograms": result.programs,
             "notes": result.notes,
         }
-        return Answer(context.page(head, "messages", _worst_first(messages), arguments.get("skip", 0)))
+        return Answer(context.page(head, "messages", worst_first(messages), arguments.get("skip", 0)))
 
     return Plan(run, [found.touch], audit_details=found.audit_details)
 
@@ -111,8 +70,7 @@ async def _read_scope(context: AbapContext, scope: RunScope) -> list[ObjectSourc
 def _outdated_notes(objects: list[ObjectSources]) -> list[str]:
     names = [each.target.name for each in objects if any(own.is_inactive for own in each.own)]
     names = list(dict.fromkeys(names + [part.name for each in objects for part in each.inactive_parts]))
-    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    drafts = f"the inactive changes of {', '.join(names[:_MAX_NAMED])}{more}"
+    drafts = f"the inactive changes of {first_few(names, _MAX_NAMED)}"
     return [f"This ran on the active version; {drafts} were not part of it. Activate first."] if names else []
 
 
@@ -148,9 +106,11 @@ async def _run_unit_tests(call: ToolCall, arguments: Arguments) -> Plan:
     return Plan(
         run,
         [each.touch for each in scope.objects],
-        True,
-        [Change("run tests", context.system.name, scope.label, note=note)],
-        fingerprint("".join(fingerprint(revision.active) for each in objects for revision in each.revisions)),
+        writes=True,
+        changes=[Change("run tests", context.system.name, scope.label, note=note)],
+        state_fingerprint=fingerprint(
+            "".join(fingerprint(revision.active) for each in objects for revision in each.revisions)
+        ),
         audit_details=scope.audit_details | {"riskLevel": risk_level},
     )
 
@@ -164,10 +124,8 @@ async def _run_atc(call: ToolCall, arguments: Arguments) -> Plan:
         raise SpileError("not_found", f"{scope.label} holds no object for ATC to check.")
 
     async def run() -> Answer:
-        targets, variant = (
-            [each.target for each in scope.objects],
-            arguments.get("variant", "").strip().upper(),
-        )
+        targets = [each.target for each in scope.objects]
+        variant = arguments.get("variant", "").strip().upper()
         result, objects = await both(
             run_atc(context.adt, targets, variant, call.client.progress), _read_scope(context, scope)
         )
@@ -179,7 +137,7 @@ async def _run_atc(call: ToolCall, arguments: Arguments) -> Plan:
             "variant": result.variant,
             "notes": gaps + scope.notes,
         }
-        return Answer(context.page(head, "messages", _worst_first(result.findings), arguments.get("skip", 0)))
+        return Answer(context.page(head, "messages", worst_first(result.findings), arguments.get("skip", 0)))
 
     return Plan(run, [each.touch for each in scope.objects], audit_details=scope.audit_details)
 

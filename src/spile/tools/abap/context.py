@@ -12,7 +12,7 @@ from spile.abap.objects import CLASS_INCLUDES, GROUP, GROUP_INCLUDE, ObjectRefer
 from spile.abap.packages import package_path
 from spile.abap.repository import complete_reference, find_by_name
 from spile.core.plan import ObjectTouch
-from spile.errors import SpileError
+from spile.errors import SpileError, invalid_argument
 from spile.gate.policy.model import WITH_SUBPACKAGES
 from spile.tools.abap.package_tree import OpenPackageTree
 from spile.tools.answers.size_limit import page_of
@@ -30,7 +30,7 @@ MAX_OBJECTS = 100
 _TYPED_NAME = re.compile(r"([^:]+):\s*(\w[\w/]*)")
 POLICY_FILTER_NOTE = "Objects that the policy closes are left out."
 _FEW_LOOKUPS = 10
-_UNRESOLVABLE = ("object_unresolved", "path_outside_adt")
+UNRESOLVABLE = ("object_unresolved", "path_outside_adt")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +78,7 @@ class AbapContext:
     async def resolve_names(self, names: list[str], type_: str) -> list[ResolvedObject]:
         """Resolve, for writing, a list of names. Each may have its own type, as in `ZI_X:BDEF`."""
         if not 0 < len(names) <= MAX_OBJECTS:
-            raise SpileError("invalid_argument", f"Name 1 to {MAX_OBJECTS} objects.", target="objectName")
+            raise invalid_argument("objectName", f"Name 1 to {MAX_OBJECTS} objects.")
         split = (
             typed.groups() if (typed := _TYPED_NAME.fullmatch(each)) else (each, type_) for each in names
         )
@@ -101,7 +101,7 @@ class AbapContext:
         if len(hits) > 1 and (shown := await self.filter_readable(hits)):
             options = [each.type for each in shown]
             message = f"Several objects are called {name}; give objectType."
-            raise SpileError("invalid_argument", message, target="objectType", valid_options=options)
+            raise invalid_argument("objectType", message, options)
         return await self.authorize(hits[0], writes=writes)
 
     async def authorize(self, hit: ObjectReference, *, writes: bool = False) -> ResolvedObject:
@@ -124,7 +124,7 @@ class AbapContext:
         try:
             hits = await find_by_name(self.adt, object_name(name), type_)
         except SpileError as error:
-            if error.code in _UNRESOLVABLE:
+            if error.code in UNRESOLVABLE:
                 return None
             raise
         return hits[0] if len(hits) == 1 else None
@@ -176,7 +176,7 @@ class AbapContext:
         try:
             return hit if hit.package else await complete_reference(self.adt, hit)
         except SpileError as error:
-            if error.code in _UNRESOLVABLE or "status" in error.details:
+            if error.code in UNRESOLVABLE or "status" in error.details:
                 return hit
             raise
 

@@ -29,12 +29,13 @@ from spile.abap.objects import (
     OBJECT_TYPES,
     PACKAGE,
     ObjectReference,
+    reference_by_name,
     uri_of,
 )
 from spile.abap.repository import find_by_name
 from spile.abap.source import label_of, read_latest
 from spile.abap.text import fingerprint
-from spile.abap.transports import ChangeRecording, read_recording, transport_number
+from spile.abap.transports import ChangeRecording, optional_transport_number, read_recording
 from spile.core.partial_write import PartialWriteError
 from spile.core.plan import Answer, Change, ObjectTouch, Plan
 from spile.errors import SpileError
@@ -73,7 +74,7 @@ class _CreationStep:
 
 async def _plan(call: ToolCall, arguments: Arguments) -> Plan:
     objects = parse_new_objects(arguments)
-    transport = transport_number(arguments["transport"]) if arguments.get("transport") else ""
+    transport = optional_transport_number(arguments.get("transport"))
     context = AbapContext(call, arguments.get("system"))
     pools, given = behavior_pools(objects), {each.key for each in objects}
     missing = [each for each in pools if each.key in given or not await find_by_name(context.adt, *each.key)]
@@ -150,7 +151,7 @@ async def _existing_place(context: AbapContext, package: str) -> _PackagePlace:
     if (settings := await read_package_settings(context.adt, package)) is None:
         message = f"{context.system.name} has no package called {package}."
         raise SpileError("object_unresolved", message, target="package")
-    target = ObjectReference(package, PACKAGE, uri_of(package, PACKAGE), package)
+    target = reference_by_name(package, PACKAGE, package)
     return _PackagePlace(await context.packages_of(target), settings, package)
 
 
@@ -210,9 +211,7 @@ class _CreationRun:
     steps: list[_CreationStep]
     planned_undo: CreationUndo
     made: list[NewObject] = field(default_factory=list)
-    unsaved: list[str] = field(
-        default_factory=list
-    )  # the includes of the last of these that lack their source
+    unsaved: list[str] = field(default_factory=list)  # the last one's includes that lack their source
     notes: list[str] = field(default_factory=list)
 
     async def run(self) -> Answer:

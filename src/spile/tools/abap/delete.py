@@ -12,10 +12,11 @@ from spile.abap.forms.new_objects import NewObject
 from spile.abap.objects import BINDING, GROUP, OBJECT_TYPES, PACKAGE, TABLE, ObjectReference
 from spile.abap.packages import package_contents
 from spile.abap.publishing import read_binding
-from spile.abap.repository import find_by_name, find_usages
+from spile.abap.repository import find_by_name
 from spile.abap.source import label_of
 from spile.abap.text import fingerprint
-from spile.abap.transports import read_recording, transport_number
+from spile.abap.transports import optional_transport_number, read_recording
+from spile.abap.where_used import find_usages
 from spile.core.partial_write import PartialWriteError
 from spile.core.plan import Answer, Change, Plan
 from spile.errors import SpileError
@@ -44,7 +45,7 @@ class _DeletionStep:
 
 
 async def _plan(call: ToolCall, arguments: Arguments) -> Plan:
-    transport = transport_number(arguments["transport"]) if arguments.get("transport") else ""
+    transport = optional_transport_number(arguments.get("transport"))
     context, preview = AbapContext(call, arguments.get("system")), arguments.get("preview", False)
     objects = await context.resolve_names(arguments["objectName"], arguments.get("objectType", ""))
     return await _plan_deletion(context, await _plan_steps(context, objects, transport, False), preview)
@@ -101,9 +102,6 @@ async def _plan_steps(
 ) -> list[_DeletionStep]:
     adt, keys = context.adt, {each.target.key for each in objects}
 
-    def is_outside(other: ObjectReference) -> bool:
-        return other.key not in keys and (other.group, GROUP) not in keys
-
     async def read_restorable(target: ObjectReference) -> tuple[NewObject, str]:
         kept, active = await read_for_keeping(adt, target)
         if not kept.package:
@@ -125,7 +123,9 @@ async def _plan_steps(
             ),
         )
         users = {each.used_by.key: each.used_by for listed in lists for each in listed or ()}
-        outside = None if None in lists else [users[key] for key in sorted(users) if is_outside(users[key])]
+        outside = (
+            None if None in lists else [users[key] for key in sorted(users) if _is_outside(users[key], keys)]
+        )
         request = transport_of(recording, target.name, transport, is_undo)
         actives = {kept.key: active} | {each.key: digest for each, digest in read_parts}
         return _DeletionStep(found, kept, actives, [each for each, _ in read_parts], outside, request)
@@ -134,6 +134,11 @@ async def _plan_steps(
     wholes = [each for each in objects if (each.target.group, GROUP) not in keys]
     steps = {each.kept.key: each for each in await map_concurrently(step_for, wholes)}
     return [steps[each.key] for each in reversed(in_dependency_order([each.kept for each in steps.values()]))]
+
+
+def _is_outside(other: ObjectReference, keys: set[tuple[str, str]]) -> bool:
+    """Whether an object is neither among those to delete, nor a part of a function group among them."""
+    return other.key not in keys and (other.group, GROUP) not in keys
 
 
 async def _resolve_parts(context: AbapContext, group: ObjectReference) -> list[ObjectReference]:
@@ -158,7 +163,7 @@ async def _require_deletable(
             raise SpileError("unsupported", message)
     if target.type == PACKAGE:
         contents = await package_contents(context.adt, target.name)
-        if any(each.key not in keys and (each.group, GROUP) not in keys for each in contents):
+        if any(_is_outside(each, keys) for each in contents):
             raise SpileError("conflict", f"The package {target.name} is not empty. Nothing was deleted.")
 
 
@@ -230,7 +235,7 @@ async def _require_same_parts(context: AbapContext, step: _DeletionStep) -> None
 
 def _failure(error: SpileError, steps: list[_DeletionStep], index: int, undo: DeletionUndo) -> SpileError:
     """Return the error with exactly what is gone now."""
-    end = index + (error.code == "outcome_unknown")
+    end = index + 1 if error.code == "outcome_unknown" else index
     error.details |= {
         "deleted": [each.label for each in _kept(steps[:index])],
         "failed": steps[index].kept.label,

@@ -20,7 +20,7 @@ from spile.abap.objects import object_of_program
 from spile.abap.positions import with_source_lines
 from spile.abap.source import ACTIVE
 from spile.core.plan import Answer, Plan
-from spile.errors import SpileError
+from spile.errors import SpileError, invalid_argument
 from spile.tools.abap.context import POLICY_FILTER_NOTE, AbapContext
 from spile.tools.answers.size_limit import page_of_lines
 from spile.tools.arguments import SKIP, Argument, Arguments
@@ -39,7 +39,7 @@ async def _plan(call: ToolCall, arguments: Arguments) -> Plan:
         return await _plan_one(context, arguments["id"], skip)
     user = arguments.get("user", "").strip().upper().removeprefix("*")
     if not re.fullmatch(r"[\w.@/-]{0,40}", user):
-        raise SpileError("invalid_argument", f"{user[:100]!r} is not the name of an SAP user.", target="user")
+        raise invalid_argument("user", f"{user[:100]!r} is not the name of an SAP user.")
     return Plan(lambda: _list(context, user, skip))
 
 

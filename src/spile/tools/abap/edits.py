@@ -1,10 +1,10 @@
-"""The edits of one `sap_write_source` call: its own arguments, or a list of such arguments."""
+"""The arguments that hold new source text: a whole source, or the edits of one `sap_write_source` call."""
 
+import re
 from dataclasses import dataclass
 
 from spile.abap.text import MethodSpan, replace_method, replace_passage, with_line_ends_of
-from spile.errors import invalid_argument
-from spile.tools.abap.checks import require_source_size, validate_source
+from spile.errors import SpileError, invalid_argument
 from spile.tools.arguments import Argument, Arguments, parse_arguments
 
 _MAX_EDITS = 100
@@ -59,3 +59,23 @@ def apply_edit(source: str, edit: TextEdit, method: MethodSpan | None) -> str:
         require_source_size(len(source) + places * (len(edit.text) - len(edit.old_text)))
         return replace_passage(source, edit.old_text, edit.text, method, every=edit.replace_all)
     return replace_method(source, method, edit.text) if method else with_line_ends_of(source, edit.text)
+
+
+_MAX_SOURCE_CHARACTERS = 10_000_000
+_NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
+
+
+def require_source_size(characters: int) -> None:
+    if characters > _MAX_SOURCE_CHARACTERS:
+        raise SpileError(
+            "too_large", f"source has over {_MAX_SOURCE_CHARACTERS:,} characters.", target="source"
+        )
+
+
+def validate_source(text: str) -> str:
+    """Return the `source` argument without a byte order mark. Raise if it is too long or not text."""
+    require_source_size(len(text))
+    if found := _NOT_TEXT.search(text):
+        message = f"source holds U+{ord(found[0]):04X}, which is not text."
+        raise SpileError("invalid_argument", message, target="source")
+    return text.removeprefix("\ufeff")

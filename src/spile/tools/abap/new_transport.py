@@ -9,6 +9,7 @@ from spile.abap.client import AdtClient, asx_type
 from spile.abap.documents import asx_document
 from spile.abap.forms.json_form import MAX_DESCRIPTION_LENGTH, one_line
 from spile.abap.objects import PACKAGE, ObjectReference
+from spile.abap.polling import READ_BACK_FAILED
 from spile.abap.transports import list_transports, read_transport, transport_resource
 from spile.connect.messages import outcome_unknown
 from spile.core.idempotency import Outcome, RepeatCheck
@@ -55,7 +56,7 @@ class _TransportRepeatCheck(RepeatCheck):
         try:
             numbers = sorted(await _open_requests(self._adt, self._description))
         except SpileError:
-            return {"state": "Reading back failed too."}
+            return {"state": READ_BACK_FAILED}
         return {"state": f"Open requests with this description: {', '.join(numbers) or 'none so far'}."}
 
 

@@ -23,7 +23,7 @@ from spile.abap.text import (
     methods_of,
 )
 from spile.core.plan import Answer, Plan
-from spile.errors import SpileError
+from spile.errors import invalid_argument
 from spile.tools.abap.context import INCLUDE, OBJECT_ARGUMENTS, AbapContext
 from spile.tools.abap.versions import LIST, difference, source_of, version_argument, version_list
 from spile.tools.answers.size_limit import page_of_lines
@@ -47,7 +47,7 @@ async def revision_for(context: AbapContext, target: ObjectReference, arguments:
     if len(holding) > 1:
         message = f"Several includes have a method {arguments['method']}; name one."
         options = [each.include for each in holding]
-        raise SpileError("invalid_argument", message, target="include", valid_options=options)
+        raise invalid_argument("include", message, options)
     return holding[0] if holding else first
 
 
@@ -58,9 +58,7 @@ def _line_range(text: str) -> tuple[int, int | None]:
         if 1 <= first <= last:
             to_the_end = found[2] and not found[3]
             return first, None if to_the_end else last
-    raise SpileError(
-        "invalid_argument", "lines must be a range from line 1 on, such as 10-40.", target="lines"
-    )
+    raise invalid_argument("lines", "lines must be a range from line 1 on, such as 10-40.")
 
 
 def _method_lines(source: str, method: MethodSpan) -> tuple[int, list[str]]:
@@ -71,11 +69,11 @@ def _method_lines(source: str, method: MethodSpan) -> tuple[int, list[str]]:
 
 async def _read_source(call: ToolCall, arguments: Arguments) -> Plan:
     if arguments.get("method") and arguments.get("lines"):
-        raise SpileError("invalid_argument", "Give method or lines, not both.", target="lines")
+        raise invalid_argument("lines", "Give method or lines, not both.")
     wanted = _line_range(arguments["lines"]) if arguments.get("lines") else None
     version, compared = version_argument(arguments, "version", LIST), version_argument(arguments, "diffFrom")
     if compared and (wanted or version == LIST or arguments.get("method")):
-        raise SpileError("invalid_argument", "diffFrom compares two whole versions.", target="diffFrom")
+        raise invalid_argument("diffFrom", "diffFrom compares two whole versions.")
     call.workspace.expect_read_versions()
     context = AbapContext(call, arguments.get("system"))
     found = await context.resolve_arguments(arguments)
@@ -113,7 +111,7 @@ async def _source_page(
         first, lines, part = wanted[0], every_line[wanted[0] - 1 : wanted[1]], EXCERPT
     if skip >= len(lines) and (skip or wanted):
         message = f"That is past the end; {label_of(target, include)} has {len(every_line)} lines."
-        raise SpileError("invalid_argument", message, target="skip" if lines else "lines")
+        raise invalid_argument("skip" if lines else "lines", message)
 
     digest = fingerprint(source)
     version = INACTIVE if inactive else ACTIVE

@@ -5,11 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spile.abap.client import none_if_absent
-from spile.abap.objects import GROUP, INCLUDE, PACKAGE, ObjectReference, object_name, uri_of
+from spile.abap.objects import (
+    GROUP,
+    INCLUDE,
+    PACKAGE,
+    ObjectReference,
+    object_name,
+    reference_by_name,
+)
 from spile.abap.packages import package_contents, read_package
 from spile.abap.parts import main_programs
-from spile.abap.transports import read_transport, transport_number
-from spile.errors import SpileError
+from spile.abap.transports import TransportRequest, read_transport, transport_number
+from spile.errors import SpileError, invalid_argument
 from spile.gate.policy.model import WITH_SUBPACKAGES
 from spile.tools.abap.context import POLICY_FILTER_NOTE, AbapContext, ResolvedObject
 from spile.tools.abap.transport_contents import identify_entries
@@ -37,7 +44,7 @@ async def resolve_package(context: AbapContext, raw_name: str) -> ResolvedObject
     name = object_name(raw_name)
     if await read_package(context.adt, name) is None:  # a release may lack the resource; search knows all
         return await context.resolve(name, PACKAGE)
-    return await context.authorize(ObjectReference(name, PACKAGE, uri_of(name, PACKAGE), name))
+    return await context.authorize(reference_by_name(name, PACKAGE, name))
 
 
 async def _walk_packages(
@@ -77,18 +84,11 @@ async def resolve_scope(
     A package is never passed to SAP, which would process all in and below it, unseen by the policy.
     """
     if sum(bool(arguments.get(name)) for name in ("objectName", "package", "transport")) != 1:
-        raise SpileError(
-            "invalid_argument", "Give one of objectName, package and transport.", target="objectName"
-        )
+        raise invalid_argument("objectName", "Give one of objectName, package and transport.")
     closed: list[str] = []
     if arguments.get("transport"):
         transport = await read_transport(context.adt, transport_number(arguments["transport"]))
-        held = (await identify_entries(context, transport.all_entries)).values()
-        hits = [await _whole(context, each.target) for each in held if each.exists]
-        # An include's tests run with its programs, which the request need not hold.
-        includes = [each for each in hits if each.type == INCLUDE and not applies_to(each)]
-        for programs in await map_concurrently(lambda each: main_programs(context.adt, each), includes):
-            hits += programs
+        hits = await _objects_of_request(context, transport, applies_to)
         label, details = transport.number, {"transport": transport.number}
     else:
         if arguments.get("objectName"):
@@ -113,6 +113,18 @@ async def resolve_scope(
     notes = [POLICY_FILTER_NOTE] if refused else []
     notes += ["Subpackages that the policy closes are left out."] if closed else []
     return RunScope(label, objects, details, is_partial=bool(refused), notes=notes)
+
+
+async def _objects_of_request(
+    context: AbapContext, transport: TransportRequest, applies_to: Callable[[ObjectReference], bool]
+) -> list[ObjectReference]:
+    held = (await identify_entries(context, transport.all_entries)).values()
+    hits = [await _whole(context, each.target) for each in held if each.exists]
+    # An include's tests run with its programs, which the request need not hold.
+    includes = [each for each in hits if each.type == INCLUDE and not applies_to(each)]
+    for programs in await map_concurrently(lambda each: main_programs(context.adt, each), includes):
+        hits += programs
+    return hits
 
 
 async def _whole(context: AbapContext, part: ObjectReference) -> ObjectReference:

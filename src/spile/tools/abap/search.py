@@ -12,7 +12,7 @@ from spile.abap.objects import GROUP, MODULE, PACKAGE, ObjectReference, is_of_ty
 from spile.abap.packages import group_parts, package_contents
 from spile.abap.repository import search
 from spile.core.plan import Answer, Plan
-from spile.errors import SpileError
+from spile.errors import invalid_argument
 from spile.tools.abap.context import POLICY_FILTER_NOTE, AbapContext
 from spile.tools.abap.scope import allowed_package_contents, resolve_package
 from spile.tools.abap.text_search import find_text
@@ -41,16 +41,15 @@ class _ObjectQuery:
 
 async def _plan(call: ToolCall, arguments: Arguments) -> Plan:
     context = AbapContext(call, arguments.get("system"))
-    pattern, type_ = (
-        arguments.get("pattern", "").strip().upper(),
-        object_type(arguments.get("objectType", "")),
-    )
+    pattern = arguments.get("pattern", "").strip().upper()
+    type_ = object_type(arguments.get("objectType", ""))
     text, inactive = arguments.get("text", ""), arguments.get("inactive")
-    if not (_PATTERN.fullmatch(pattern) if pattern else arguments.get("package") or text or inactive):
+    is_valid = _PATTERN.fullmatch(pattern) if pattern else arguments.get("package") or text or inactive
+    if not is_valid:
         message = "Give a package, or a pattern of name characters and *, such as ZCL_SALES*."
-        raise SpileError("invalid_argument", message, target="pattern")
+        raise invalid_argument("pattern", message)
     if text and inactive:
-        raise SpileError("invalid_argument", "Give text or inactive, not both.", target="text")
+        raise invalid_argument("text", "Give text or inactive, not both.")
     package = await resolve_package(context, arguments["package"]) if arguments.get("package") else None
     query = _ObjectQuery(pattern, type_, package.target.name if package else "")
     skip = arguments.get("skip", 0)

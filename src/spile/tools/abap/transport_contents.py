@@ -8,6 +8,7 @@ from msgspec import structs
 
 from spile.abap.creation import exists
 from spile.abap.objects import (
+    BINDING,
     GROUP_INCLUDE,
     MODULE,
     OBJECT_TYPES,
@@ -21,11 +22,10 @@ from spile.abap.transports import TransportEntry, recorded_package
 from spile.core.plan import ObjectTouch
 from spile.errors import SpileError
 from spile.gate.policy.abap_allow_lists import AbapAllowLists
-from spile.tools.abap.context import AbapContext
+from spile.tools.abap.context import UNRESOLVABLE, AbapContext
 from spile.util.concurrency import map_concurrently
 
 EntryKey = tuple[str, str]
-_BINDING = "SRVB/SVB"
 # What SAP records beside a service binding.
 _GENERATED = {
     "G4BA": "OData V4 service group",
@@ -92,7 +92,7 @@ async def _generated(
 ) -> HeldObject | None:
     """Return an entry as a part of the binding that has its name, or else of the request's own."""
     for must_exist, owner in [(True, name.partition(" ")[0]), *bindings[:1]]:
-        binding = await _identify(context, owner, _BINDING)
+        binding = await _identify(context, owner, BINDING)
         if binding.exists or (binding.kind == "deleted" and not must_exist):
             listed = await context.find_unique(name, type_)
             target = ObjectReference(name, type_, package=listed.package if listed else "")
@@ -104,7 +104,7 @@ async def _identify(context: AbapContext, name: str, type_: str, marked_deleted:
     try:
         hits = await find_by_name(context.adt, object_name(name), type_)
     except SpileError as error:
-        if error.code not in ("object_unresolved", "path_outside_adt"):
+        if error.code not in UNRESOLVABLE:
             raise
         return HeldObject(ObjectReference(name, type_), "unknown")
     if len(hits) == 1:

@@ -51,9 +51,8 @@ async def _labels(
         shown |= {held.target.key} if touch is None or context.allows(touch) else set()
     left_out = {each.kind for each in by_key.values() if each.target.key not in shown}
     notes += [POLICY_FILTER_NOTE] if left_out - {"unknown"} else []
-    notes += ["Entries that are no repository objects, such as table contents, are left out."] * (
-        "unknown" in left_out
-    )
+    if "unknown" in left_out:
+        notes.append("Entries that are no repository objects, such as table contents, are left out.")
     return {key: each.label for key, each in by_key.items() if each.target.key in shown}
 
 
@@ -205,13 +204,8 @@ async def _revisions(
     targets = [each for each in objects if each.type in OBJECT_TYPES]
     for group in [each for each in targets if each.type == GROUP]:
         targets += await none_if_absent(group_parts(context.adt, group)) or ()
-    return dict(
-        zip(
-            targets,
-            await map_concurrently(lambda each: read_revisions(context.adt, each), targets),
-            strict=True,
-        )
-    )
+    revisions = await map_concurrently(lambda each: read_revisions(context.adt, each), targets)
+    return dict(zip(targets, revisions, strict=True))
 
 
 async def _read_state(

@@ -8,7 +8,7 @@ from spile.abap.objects import ObjectReference
 from spile.abap.source import ACTIVE, INACTIVE, SourceRevision, label_of
 from spile.abap.text import lines_of
 from spile.abap.versions import list_versions, read_earlier_version, version_name
-from spile.errors import SpileError
+from spile.errors import SpileError, invalid_argument
 from spile.tools.abap.context import AbapContext
 from spile.tools.answers.size_limit import page_of_lines
 from spile.tools.arguments import Arguments
@@ -23,7 +23,7 @@ def version_argument(arguments: Arguments, name: str, *more: str) -> str:
         return version_name(value)
     if value not in ("", *(options := (ACTIVE, INACTIVE, *more))):
         message = f"{name} cannot be {value[:100]!r}. Give one of these, or a version's number."
-        raise SpileError("invalid_argument", message, target=name, valid_options=options)
+        raise invalid_argument(name, message, options)
     return value
 
 

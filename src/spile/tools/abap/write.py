@@ -30,13 +30,13 @@ from spile.abap.text import (
     lines_of,
     methods_of,
 )
-from spile.abap.transports import read_recording, transport_number
+from spile.abap.transports import optional_transport_number, read_recording
 from spile.core.plan import Answer, Change, Plan, Undo
 from spile.core.system_identity import SystemIdentity
-from spile.errors import SpileError
-from spile.tools.abap.checks import leading_messages
+from spile.errors import SpileError, invalid_argument
 from spile.tools.abap.context import INCLUDE, OBJECT_ARGUMENTS, AbapContext, ResolvedObject, without_empty
 from spile.tools.abap.edits import TextEdit, apply_edit, parse_edits
+from spile.tools.abap.messages import leading_messages
 from spile.tools.abap.read import ETAG_LENGTH, revision_for
 from spile.tools.abap.syntax import check_object
 from spile.tools.answers.size_limit import page_of_lines
@@ -65,7 +65,7 @@ class SourceUndo(msgspec.Struct, frozen=True):
 
 async def _write_source(call: ToolCall, arguments: Arguments) -> Plan:
     edits = parse_edits(arguments)
-    transport = transport_number(arguments["transport"]) if arguments.get("transport") else ""
+    transport = optional_transport_number(arguments.get("transport"))
     context = AbapContext(call, arguments.get("system"))
     call.workspace.store.start_opening()
     found = await context.resolve_arguments(arguments, writes=True)
@@ -133,7 +133,8 @@ def _edited_source(
         try:
             method = find_method(methods_of(source), edit.method) if edit.method else None
             part = EXCERPT if edit.old_text is not None else method.full_name if method else WHOLE
-            if etag != digest[:ETAG_LENGTH] if etag else is_stale(version, part, digest):
+            has_changed = etag != digest[:ETAG_LENGTH] if etag else is_stale(version, part, digest)
+            if has_changed:
                 raise stale_source_error(label_of(found.target, include))
             source = apply_edit(source, edit, method)
         except SpileError as error:
@@ -141,7 +142,7 @@ def _edited_source(
                 error.message = f"Edit {number}: {error.message} Nothing was written."
             raise
     if include == MAIN and not source.strip():
-        raise SpileError("invalid_argument", "source is empty, which would wipe the object.", target="source")
+        raise invalid_argument("source", "source is empty, which would wipe the object.")
     return source if source == before else canonical_source(found.target.type, include, source, before)
 
 
@@ -236,9 +237,9 @@ async def check_syntax_after_write(
         notes.append(error.message)
         return {"syntax": "not checked"}
     notes += result.notes
-    shown = leading_messages(context, result.messages, notes, "sap_check_syntax lists all")
-    verdict = "errors" if has_error(result.messages) else "ok"
-    return {"syntax": verdict, "mainPrograms": result.programs, "messages": shown}
+    shown = leading_messages(context, result.messages, notes)
+    syntax = "errors" if has_error(result.messages) else "ok"
+    return {"syntax": syntax, "mainPrograms": result.programs, "messages": shown}
 
 
 TOOLS = (

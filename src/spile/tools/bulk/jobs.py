@@ -97,7 +97,8 @@ async def context_for(call: ToolCall, listed: ChangeList) -> WriteContext:
     context.is_undo = bool(listed.undoes)
     if listed.entity_set:
         scope = resolve_scope(context.model, listed.entity_set)
-        for column in listed.columns if listed.op in ("create", "update") else ():
+        written = listed.columns if listed.op in ("create", "update") else []
+        for column in written:
             if not column.name.startswith("("):
                 resolve(scope, column.name)
     return context
@@ -118,12 +119,9 @@ def list_plan(call: ToolCall, context: WriteContext, listed: ChangeList, key: st
     async def run() -> Answer:
         store, change_id = call.workspace.store.jobs, terms.change_id
         await store.append(f"start {change_id}", 0, start := JobStart(1, key, terms.approval_level))
-        if listed.undoes and not await store.append(
-            f"undos {listed.undoes}", listed.earlier_undos, change_id
-        ):
-            raise SpileError(
-                "conflict", f"Another undo of change {listed.undoes} has begun. Nothing was done."
-            )
+        undone = listed.undoes
+        if undone and not await store.append(f"undos {undone}", listed.earlier_undos, change_id):
+            raise SpileError("conflict", f"Another undo of change {undone} has begun. Nothing was done.")
         for each in filter(None, [*listed.repeat_keys, listed.export_key]):
             await store.append(f"sent {each}", time.time_ns(), change_id)
         job = StoredJob(JobLog(store, change_id, listed), start)
@@ -180,7 +178,7 @@ async def resuming_plan(call: ToolCall, job: StoredJob, started: float, more: di
 
 
 def _answer(job: StoredJob, more: dict[str, Any], pause: str | None = None) -> dict[str, Any]:
-    """`pause` is why a job that has not ended does not run; None while it does."""
+    """A job's state for its caller. `pause` says why an unfinished job stands still; None while it runs."""
     file, is_over = job.end.file if job.end else {}, bool(job.end or job.undos)
     notes = [*more.get("notes", ()), *file.get("notes", ())]
     if job.undos:
@@ -218,7 +216,7 @@ async def _follow(
 
 
 def job_lock(job: JobLog) -> list[str]:
-    """A job and its undos share one lock, so that they never run at once."""
+    """The names of a job's locks. It shares one with its undos, so that they never run at once."""
     return [f"job {each}" for each in (job.change_id, job.listed.undoes) if each]
 
 

@@ -94,19 +94,23 @@ class _BulkPlanner:
             table, notes, listed.source = file.table, file.notes, file.digest
             if table.exported and listed.op == "update":
                 listed.export_key = self._repeat_key(context, listed, file.export_digest)
-                table.written = [
-                    row async for job in self._jobs(listed.export_key) for row in job.log.written_cells()
-                ]
+                earlier_jobs = self._jobs(listed.export_key)
+                table.written = [row async for job in earlier_jobs for row in job.log.written_cells()]
         else:
             source = await bind_sql(call, given["sql"])
-            listed.reads, listed.repeat_keys = (
-                source.reads,
-                [self._repeat_key(context, listed, source.digest)],
-            )
+            listed.reads = source.reads
+            listed.repeat_keys = [self._repeat_key(context, listed, source.digest)]
             if unfinished := await self._resume_unfinished(listed):  # its rows would give other values by now
                 return unfinished
             table, notes = await run_sql(call, source, listed, matcher)
         checker = await asyncio.to_thread(TableChecker, context, listed, scope, operation, matcher, table)
+        return await self._checked_plan(context, listed, checker, notes)
+
+    async def _checked_plan(
+        self, context: WriteContext, listed: ChangeList, checker: TableChecker, notes: list[str]
+    ) -> Plan:
+        """Check every row, and return the plan of a new job, or of the job that this call repeats."""
+        call = self._call
         self._screen(checker.likely_touches())
         # Sent again, the same values for the same fields change nothing; a formula would apply twice.
         harmful_again = list(listed.repeat_keys)
@@ -124,11 +128,9 @@ class _BulkPlanner:
         if bad_rows:
             raise await bad_rows_error(call, listed, bad_rows)
         listed.notes = [*notes, *checker.notes]
-        again = (
-            [f"The same was sent before, as change {earlier.log.change_id}."]
-            if earlier and listed.changes
-            else []
-        )
+        again = []
+        if earlier and listed.changes:
+            again.append(f"The same was sent before, as change {earlier.log.change_id}.")
         summary.finish([*again, *listed.notes])
         if self._preview:
             return list_plan(call, context, listed, "", self._started)
@@ -198,7 +200,7 @@ class _BulkPlanner:
                     yield job
 
     async def _resume_unfinished(self, listed: ChangeList) -> Plan | None:
-        """After a crash the caller may have no changeId, so the same call resumes the job too."""
+        """The plan that resumes an unfinished job of the same call, whose changeId a crash may have lost."""
         if self._preview or "repeat" in self._given:
             return None
         job = await self._earlier_job(listed.repeat_keys[-1:])
