@@ -11,11 +11,15 @@ def test_the_threshold_grows_with_the_running_calls_and_falls_once_their_peak_is
     monkeypatch.setattr(garbage_collection, "_PEAK_SECONDS", 3600)
     pace = garbage_collection.CollectorPace()
     with pace:
-        for_one, *older = gc.get_threshold()
-        with pytest.raises(ValueError), pace, pace:
-            raise ValueError
+        within_call = gc.get_threshold()[0]
+    for_one, *older = gc.get_threshold()
+    assert within_call > for_one
+    with pytest.raises(ValueError), pace, pace, pace:
+        raise ValueError
     with pace:
-        assert gc.get_threshold() == (3 * for_one, *older)
+        pass
+    assert gc.get_threshold() == (3 * for_one, *older)
     monkeypatch.setattr(garbage_collection, "_PEAK_SECONDS", -1)
     with pace:
-        assert gc.get_threshold() == (for_one, *older)
+        pass
+    assert gc.get_threshold() == (for_one, *older)

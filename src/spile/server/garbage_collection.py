@@ -8,6 +8,7 @@ import gc
 import time
 
 _THRESHOLD_PER_CALL = gc.get_threshold()[0]
+_THRESHOLD_WITHIN_CALL = 20_000  # until a call ends: thousands of rows are live, and no garbage yet
 # Calls end in waves, and a threshold that fell with each wave would start a collection each time.
 _PEAK_SECONDS = 1
 
@@ -24,7 +25,8 @@ class CollectorPace:
         now = time.monotonic()
         if self._running >= self._peak or now - self._peak_time > _PEAK_SECONDS:
             self._peak, self._peak_time = self._running, now
-            gc.set_threshold(_THRESHOLD_PER_CALL * self._peak)
+        gc.set_threshold(max(_THRESHOLD_PER_CALL * self._peak, _THRESHOLD_WITHIN_CALL))
 
     def __exit__(self, *error: object) -> None:
         self._running -= 1
+        gc.set_threshold(_THRESHOLD_PER_CALL * self._peak)

@@ -1,6 +1,7 @@
 """The engine's type for each field of a set."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from sqlglot import exp
 
@@ -24,6 +25,7 @@ _TYPES: dict[edm.TypeFamily, str] = {
 }
 
 
+@lru_cache(1000)
 def quote(name: str) -> str:
     """A name as the engine's SQL spells it."""
     return exp.to_identifier(name, quoted=True).sql("duckdb")

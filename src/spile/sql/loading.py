@@ -101,9 +101,10 @@ class TableBuffer:
         return values
 
     def _measure(self, path: Path, values: Sequence[Any]) -> None:
-        parts = [value.partition(".") for value in values if value]
-        whole = max((len(part[0].lstrip("-0")) for part in parts), default=0)
-        self._widen(path, whole, max((len(part[2].rstrip("0")) for part in parts), default=0))
+        parts = [value.partition(".") for value in set(values) if value]
+        wholes = [len(whole.lstrip("-0")) for whole, _, _ in parts]
+        scales = [len(fraction.rstrip("0")) for fraction in {fraction for _, _, fraction in parts}]
+        self._widen(path, max(wholes, default=0), max(scales, default=0))
 
     def _widen(self, path: Path, whole: int, scale: int) -> None:
         name = path_text(path)

@@ -95,8 +95,8 @@ def integer_between(lowest: int, highest: int) -> Callable[[Any], int | str]:
     """Return a function that accepts the whole numbers in a range."""
 
     def accept(value: Any) -> int | str:
-        number = to_decimal(value)
-        if number != number.to_integral_value():
+        number = value if value.__class__ is int else to_decimal(value)
+        if number != int(number):
             raise ValueError
         if not lowest <= number <= highest:
             raise ValueError(f"it must be from {lowest} to {highest}")

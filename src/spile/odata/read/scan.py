@@ -45,7 +45,7 @@ from spile.util.concurrency import cancel_all
 Progress = Callable[[float, float | None], Awaitable[None]]
 
 _VALUES_PER_PAGE = 12_000  # so that no page holds up other calls for long
-_ROWS_PER_YIELD = 50  # to the event loop; a small call needs a dozen turns of it or more
+_VALUES_PER_YIELD = 1000  # to the event loop; a small call needs a dozen turns of it or more
 _MAX_ATTEMPTS = 3
 
 
@@ -137,6 +137,7 @@ class _Scan:
         selection = check.with_fields(selection)
         self.identity = identity_fields(selection)
         self.selection = selection.with_paths(self.source.scope.paths_of(self.identity))
+        self._width = len(self.selection.steps()) or 1
         self.total: int | None = None
         self.done = 0
         self._missing = enough  # rows that the sink still wants
@@ -152,7 +153,7 @@ class _Scan:
 
     async def _read(self, expected: int) -> None:
         source = self.source
-        size = min(max(_VALUES_PER_PAGE // len(self.selection.steps() or [0]), 200), 5000)
+        size = min(max(_VALUES_PER_PAGE // self._width, 200), 5000)
         paged = source.can_skip and source.can_top
         options = list_options(source, self.selection)
         ahead = self._ask_ahead(options, size, expected) if paged else 0
@@ -223,9 +224,10 @@ class _Scan:
                 self.source, self.total if (self.total or 0) >= self.done else None, self.reason
             )
         rows: list[Row] = []
-        for start in range(0, len(raws), _ROWS_PER_YIELD):
+        step = _VALUES_PER_YIELD // self._width + 1
+        for start in range(0, len(raws), step):
             await asyncio.sleep(0)
-            rows += map(self.selection.decode, raws[start : start + _ROWS_PER_YIELD])
+            rows += map(self.selection.decode, raws[start : start + step])
         if not await self.check.rows_stand(self.selection, rows, first):
             raise _RestartScan(data_changed=False)
         if self.local:
