@@ -18,9 +18,9 @@ from spile.odata.filter.tree import ORDERINGS, Node
 from spile.odata.filter.variants import narrowed, negated, widened
 from spile.odata.paths import Path, path_text
 from spile.odata.read.capabilities import verifiable_paths
+from spile.odata.read.filter_terms import Condition, TextSearch, conditions_of
 from spile.odata.read.local_filter import LocalFilter
 from spile.odata.read.ordering import Row, Sort
-from spile.odata.read.single_condition import Condition, TextSearch, conditions_of
 from spile.odata.read.source import SAMPLE_ROWS, Probe, RowSource, list_options
 from spile.odata.responses.payload import ResponsePage
 from spile.odata.selection import Selection

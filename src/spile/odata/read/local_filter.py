@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from spile.odata.read.filter_terms import Condition, TextSearch
 from spile.odata.read.ordering import Row
-from spile.odata.read.single_condition import Condition, TextSearch
 
 _NO_SUCH_VALUE = "No row has that value; it may be stored as a code."
 _NONE_LEFT = "and none is left."

@@ -23,11 +23,11 @@ from spile.odata.read.counts import (
     proven_count,
     remainder_after,
 )
+from spile.odata.read.filter_terms import Condition
 from spile.odata.read.long_pages import LongPage
 from spile.odata.read.ordering import Row, Sort, out_of_order, sort_by, value_at
 from spile.odata.read.refusals import ListRequest
 from spile.odata.read.scan import Progress, scan, too_many_rows
-from spile.odata.read.single_condition import Condition
 from spile.odata.read.source import (
     SAMPLE_ROWS,
     Options,

@@ -1,4 +1,4 @@
-"""The single conditions that choose a source's rows, as Spile holds rows against them."""
+"""The terms of a source's filter, and its search, as Spile holds rows against them."""
 
 import re
 from collections.abc import Hashable, Sequence
