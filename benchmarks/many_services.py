@@ -35,10 +35,10 @@ def start_cost(server: ServerCommand) -> float:
 
 
 def search_seconds(client: StdioClient, queries: list[str]) -> float:
-    """The mean CPU time of these searches, for which the index must be complete."""
+    """The mean CPU time of these searches."""
     before = cpu_seconds(client.process)
     for query in queries:
-        assert "notes" not in client.json("search_model", query=query)
+        client.call("search_model", query=query)
     return (cpu_seconds(client.process) - before) / len(queries)
 
 
@@ -46,6 +46,7 @@ def searches(server: ServerCommand) -> None:
     queries = [each.query for each in written_questions("model")]
     with running(server) as client:
         print(f"first search, which loads the index: {search_seconds(client, [FIRST_QUERY]):.2f} s")
+        assert "notes" not in client.json("search_model", query=FIRST_QUERY)  # the index is complete
         print(f"search: {search_seconds(client, queries) * 1000:.1f} ms on average over {len(queries)}")
         print(f"the longest question: {search_seconds(client, [max(queries, key=len)] * 50) * 1000:.1f} ms")
         print(f"memory: {megabytes(client.process):.0f} MB")

@@ -5,13 +5,13 @@ from functools import lru_cache
 
 from sqlglot import exp
 
+from spile.files.limits import MAX_DECIMAL_DIGITS
 from spile.odata import edm
 from spile.odata.model import Property
 from spile.odata.paths import Path, PathStep, path_text
 from spile.odata.selection import MAX_EXPAND_DEPTH, plain_fields
 
-MAX_DECIMAL_DIGITS = 38
-_USUAL_DECIMAL = 28, 0  # where the service states no size; the rows read then widen it
+_USUAL_DECIMAL_DIGITS = 28  # where the service states no size; the rows read then widen it
 _TYPES: dict[edm.TypeFamily, str] = {
     "string": "VARCHAR",
     "enum": "VARCHAR",
@@ -57,7 +57,8 @@ def leaf_paths(path: Path) -> list[Path]:
 def declared_digits(field: Property) -> tuple[int, int]:
     """The digits that a decimal is declared to have before and after the point."""
     if not field.precision or field.precision > MAX_DECIMAL_DIGITS:
-        return _USUAL_DECIMAL[0] - min(field.scale or 0, 18), min(field.scale or 0, 18)
+        scale = min(field.scale or 0, 18)
+        return _USUAL_DECIMAL_DIGITS - scale, scale
     return max(field.precision - (field.scale or 0), 0), field.scale or 0
 
 

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Any
 
 from spile.errors import SpileError
+from spile.files.limits import MAX_DECIMAL_DIGITS
 from spile.odata import edm
 from spile.odata.aggregate.request import AggregateColumn
 from spile.odata.aggregate.totals import values_of
@@ -13,7 +14,6 @@ from spile.odata.paths import Path, path_text
 from spile.odata.read.ordering import Row
 from spile.odata.responses.payload import RawRow
 from spile.sql.column_types import (
-    MAX_DECIMAL_DIGITS,
     declared_digits,
     family_at,
     field_at,
@@ -22,10 +22,10 @@ from spile.sql.column_types import (
     sql_type,
 )
 from spile.sql.engine.pool import Engine, EngineError
+from spile.sql.pushdown.comparisons import GUID_LENGTH
 from spile.sql.tables import SqlColumn
 from spile.util import jsonio
 
-_GUID_LENGTH = 36
 _ROWS_PER_INSERT = 10_000
 
 
@@ -96,7 +96,7 @@ class TableBuffer:
             self._measure(path, values)
         elif family == "duration":
             return [value and f"{int(duration_seconds(value) * 1_000_000)} microseconds" for value in values]
-        elif family == "guid" and any(value and len(value) != _GUID_LENGTH for value in values):
+        elif family == "guid" and any(value and len(value) != GUID_LENGTH for value in values):
             self._types[path_text(path)] = "VARCHAR"  # SQLite takes any text for a UUID
         return values
 
