@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from spile.server.console.audit_stats import AuditStats
+from spile.server.console.audit.stats import AuditStats
 from spile.util import jsonio
 from tests.support.console import console_of
 from tests.support.demo import running_demo

@@ -6,6 +6,7 @@ from spile.abap.client import AdtClient
 from spile.abap.objects import ADT, CLASS, ObjectReference, uri_of
 from spile.abap.repository import read_metadata, search
 from spile.abap.system import AbapSystem
+from spile.connect.reachability import CheckStep
 from spile.core.caller import Caller
 from spile.errors import SpileError
 from spile.settings.schema import Settings
@@ -42,16 +43,18 @@ async def _check_read(adt: AdtClient) -> str:
     return f"{metadata.name} is in package {metadata.package}"
 
 
-async def check_steps(name: str, settings: Settings, caller: Caller) -> AsyncIterator[tuple[str, bool, str]]:
-    """Yield each step's name, whether it worked, and a detail or the fix. Stop at the first failure."""
+async def check_steps(name: str, settings: Settings, caller: Caller) -> AsyncIterator[CheckStep]:
+    """Yield the result of each step, up to the first failure."""
     system = AbapSystem(name, settings)
     try:
         for step, attempt in (("logon", _check_logon), ("search", _check_search), ("read", _check_read)):
             try:
                 detail = await attempt(system.adt(caller))
             except SpileError as error:
-                yield step, False, _FIXES.get((step, error.details.get("status", 0)), error.message)
+                yield CheckStep(
+                    step, False, _FIXES.get((step, error.details.get("status", 0)), error.message)
+                )
                 return
-            yield step, True, detail
+            yield CheckStep(step, True, detail)
     finally:
         await system.aclose()

@@ -120,7 +120,7 @@ def approve(
     proposal = approved.proposal
     if proposal.systems is None:
         click.echo(f"Approved, to no effect. {status_of(approved, None).outlook}")
-    elif proposal.base == "undo_change":  # which a person may have asked for, and no agent
+    elif proposal.background.is_undo:
         undo = f"`spile undo {proposal.arguments.get('changeId')}`"
         click.echo(
             printable(f"Approved. It runs when {proposal.user} finishes it in the console or with {undo}.")
@@ -170,7 +170,7 @@ async def _rechecked(settings: Settings, approval: Approval) -> tuple[Approval, 
 async def _show(gate: Gate, approval: Approval, unchecked: str) -> None:
     proposal, decision, status = approval.proposal, approval.decision, await gate.approvals.status(approval)
     rejections = await gate.approvals.earlier_rejections(approval)
-    lines = proposal_lines(approval, partial(gate.may_show, local_caller()), rejections)
+    lines = proposal_lines(approval, partial(gate.no_rule_denies, local_caller()), rejections)
     state = ("" if status.name in ("ran", "failed") else "is ") + _state_text(approval, status)
     lines.append(f"Approval {approval.id} {state}; expiry {local_time(proposal.expires)}.")
     if decision:

@@ -32,7 +32,7 @@ def command(flags: dict[str, Any]) -> None:
                 )
             passed = run_with_toolbox(settings, _check_all)
     except SetupError as error:
-        passed = _report(("settings", False, error.message))
+        passed = _report(CheckStep("settings", False, error.message))
     if not passed:
         sys.exit(1)
 
@@ -47,9 +47,11 @@ def _report(step: CheckStep) -> bool:
 async def _check_all(toolbox: Toolbox) -> bool:
     settings = toolbox.workspace.settings
     access = "writes are on" if toolbox.workspace.gate.writes_enabled else "read-only"
-    passed = _report(("settings", True, f"{', '.join(settings.systems) or settings.project}; {access}"))
+    passed = _report(
+        CheckStep("settings", True, f"{', '.join(settings.systems) or settings.project}; {access}")
+    )
     if webhook := reveal(settings.approval_webhook):
-        _report(("webhook", True, f"approval notices go to {host_of(webhook)}; none was sent"))
+        _report(CheckStep("webhook", True, f"approval notices go to {host_of(webhook)}; none was sent"))
     if settings.project:
         passed &= _report(await _project_step(toolbox))
     for name in settings.systems:
@@ -74,5 +76,5 @@ async def _project_step(toolbox: Toolbox) -> CheckStep:
     try:
         model = await toolbox.workspace.project.model()
     except SpileError as error:
-        return "project", False, error.message
-    return "project", True, f"{len(model.definitions)} definitions"
+        return CheckStep("project", False, error.message)
+    return CheckStep("project", True, f"{len(model.definitions)} definitions")

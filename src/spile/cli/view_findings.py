@@ -24,8 +24,8 @@ async def view_steps(toolbox: Toolbox, caller: Caller) -> AsyncIterator[CheckSte
             await find_view(call, name)
         except SpileError as error:
             cause = error.cause if isinstance(error, UnusableView) else error
-            yield name, False, cause.sentences()
+            yield CheckStep(name, False, cause.sentences())
         else:
             sets = dict.fromkeys(each.entity_set for each in statement.touches if isinstance(each, SetTouch))
             unchecked = "" if statement.columns else "; a PIVOT without IN is checked only when it runs"
-            yield name, True, f"reads {', '.join(sets) or 'no set'}{unchecked}"
+            yield CheckStep(name, True, f"reads {', '.join(sets) or 'no set'}{unchecked}")

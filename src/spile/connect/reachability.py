@@ -4,12 +4,19 @@ import asyncio
 import socket
 import ssl
 from collections.abc import AsyncIterator
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from spile.connect.route import Route
 from spile.connect.tls import explain_tls
 
-CheckStep = tuple[str, bool, str]  # name, whether it worked, and a detail or the fix
+
+class CheckStep(NamedTuple):
+    """The result of one step of a check."""
+
+    name: str
+    passed: bool
+    detail: str  # what was found, or the fix
 
 
 async def network_steps(route: Route, timeout: float) -> AsyncIterator[CheckStep]:
@@ -23,17 +30,17 @@ async def network_steps(route: Route, timeout: float) -> AsyncIterator[CheckStep
     try:
         found = await asyncio.wait_for(_look_up(host, port), timeout)
     except (OSError, UnicodeError):
-        yield (
+        yield CheckStep(
             "DNS",
             False,
             f"No address is known for {label}. Check its spelling, and whether you need a VPN.",
         )
         return
-    yield "DNS", True, f"{label} is {found}"
+    yield CheckStep("DNS", True, f"{label} is {found}")
     try:
         _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), timeout)
     except OSError:
-        yield (
+        yield CheckStep(
             "connection",
             False,
             f"Nothing answers at {label}, port {port}. Check the port, that the system runs,"
@@ -41,7 +48,7 @@ async def network_steps(route: Route, timeout: float) -> AsyncIterator[CheckStep
         )
         return
     try:
-        yield "connection", True, f"port {port} is open"
+        yield CheckStep("connection", True, f"port {port} is open")
         if route.proxy is None:
             yield await _tls_step(writer, route.tls, host, timeout)
     finally:
@@ -57,9 +64,11 @@ async def _tls_step(
     writer: asyncio.StreamWriter, tls: ssl.SSLContext | None, host: str, timeout: float
 ) -> CheckStep:
     if tls is None:
-        return "TLS", True, "not used"
+        return CheckStep("TLS", True, "not used")
     try:
         await writer.start_tls(tls, server_hostname=host, ssl_handshake_timeout=timeout)
     except OSError as error:
-        return "TLS", False, explain_tls(error, host)
-    return "TLS", True, f"{writer.get_extra_info('ssl_object').version()}, the certificate is trusted"
+        return CheckStep("TLS", False, explain_tls(error, host))
+    return CheckStep(
+        "TLS", True, f"{writer.get_extra_info('ssl_object').version()}, the certificate is trusted"
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from msgspec import UNSET, Struct
+from msgspec.structs import replace
 
 from spile.core.idempotency import RepeatCheck
 from spile.core.result_set import Column, ResultSet
@@ -13,6 +14,7 @@ from spile.core.system_identity import SystemIdentity
 from spile.util import jsonio
 
 Operation = Literal["read", "export", "function", "create", "update", "delete", "action"]
+READ_OPERATIONS = ("read", "export", "function")  # those that change nothing in a backend
 # Charges rows to the caller's limit, and returns how many of them may leave. It takes how many are wanted,
 # and the fewest that are of use; it raises `rate_limited` if not even those are left.
 RowAllowance = Callable[[int, int], Awaitable[int]]
@@ -63,6 +65,24 @@ class Change(Struct, frozen=True, omit_defaults=True):
     fields: tuple[FieldChange, ...] = ()
     diff: str = ""  # unified, for source code
     note: str = ""
+
+
+def without_unreadable_values(
+    changes: Sequence[Change], is_readable: Callable[[Change, str], bool], *, is_undo: bool
+) -> list[Change]:
+    """The changes without the system's values of the fields that `is_readable` refuses.
+
+    A write must be no way round a rule on reading. New values are the caller's own, except in an undo.
+    """
+
+    def shown(change: Change, each: FieldChange) -> FieldChange:
+        if is_readable(change, each.field):
+            return each
+        return FieldChange(each.field, new=UNSET if is_undo else each.new)
+
+    return [
+        replace(change, fields=tuple(shown(change, each) for each in change.fields)) for change in changes
+    ]
 
 
 class Undo(Struct, frozen=True):
@@ -152,11 +172,12 @@ class Plan:
     undo: Undo | None = None  # journalled before anything is sent
     no_undo: str = ""  # why there is no `undo`, in sentences for the user
     undoes: str = ""  # the id of the change that this plan reverses
-    leaves_inactive: Sequence[InactiveSource] = ()
+    leaves_inactive: Sequence[InactiveSource] = ()  # of an undo
     developer: str = ""  # the backend user who, under separation of duties, may not approve
     # The set whose read rules cover a change's fields. For a change not listed, every touched set's do.
     entity_set_by_target: Mapping[str, str] = field(default_factory=dict)
-    facts: Callable[[], PlanFacts] = PlanFacts  # called only if a person is asked, or the write runs
+    # Gives the rows' names and units. It is called only if a person is asked, or the write runs.
+    facts: Callable[[], PlanFacts] = PlanFacts
     # Names for the audit log, never business values. Nothing is decided by them.
     audit_details: Mapping[str, Any] = field(default_factory=dict)
     # Gives the operation on each row that it writes, such as `update Orders(7)`, also where `changes` only

@@ -39,5 +39,9 @@ class PlanFacts(Struct, frozen=True, omit_defaults=True):
     sets: dict[str, SetFacts] = {}
     rows: dict[str, RowFacts] = {}  # by `Change.target`
 
+    def row(self, target: str) -> RowFacts:
+        """The facts on a row. Without any, its set is taken from its label."""
+        return self.rows.get(target) or RowFacts(target.partition("(")[0])
+
     def of_targets(self, targets: Iterable[str]) -> "PlanFacts":
         return PlanFacts(self.sets, {each: self.rows[each] for each in targets if each in self.rows})

@@ -89,9 +89,9 @@ class Gate:
         """Whether the caller may read this without approval. For filtering lists; nothing is logged."""
         return self._context.policy_engine().may_read(caller, touch)
 
-    def may_show(self, caller: Caller, touch: SetTouch) -> bool:
-        """Whether a person who decides on a call may be shown this. Nothing is logged."""
-        return self._context.policy_engine().may_show(caller, touch)
+    def no_rule_denies(self, caller: Caller, touch: SetTouch) -> bool:
+        """Whether no rule denies this to the caller, as for showing it to an approver. Nothing is logged."""
+        return self._context.policy_engine().no_rule_denies(caller, touch)
 
     def check_job(self, caller: Caller, touches: Iterable[Touch]) -> PolicyDecision:
         """Raise unless the policy, as it is now, allows these writes. Nothing is logged."""

@@ -14,7 +14,7 @@ from spile.core.caller import Caller
 from spile.core.plan import Change, InactiveSource, Plan, Undo
 from spile.core.row_facts import PlanFacts
 from spile.errors import SpileError
-from spile.gate.change_state import ChangeState, ChangeStatus, WriteOutcome
+from spile.gate.change_status import ChangeState, ChangeStatus, WriteOutcome
 from spile.store.database import Database
 from spile.store.records import decode_record, encode_record, normalize_id
 from spile.store.tables import idempotency, journal
@@ -35,6 +35,7 @@ class _JournalSummary(Struct, frozen=True, omit_defaults=True, rename="camel"):
     no_undo: str = ""
     systems: dict[str, str] = {}
     facts: PlanFacts = field(default_factory=PlanFacts)
+    is_job: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,15 +55,11 @@ class JournalEntry:
     undoes: str  # the id of the change that it reverses
     approval_id: str  # under which it ran
     facts: PlanFacts
+    is_job: bool  # a mass change or the undo of one, whose `changes` are only a summary
 
     @property
     def state(self) -> ChangeState:
         return self.status.state
-
-    @property
-    def is_job(self) -> bool:
-        """Whether it is a mass change or the undo of one, whose `changes` are only a summary."""
-        return self.tool == "bulk_change" or (self.undo is not None and self.undo.kind == "job")
 
 
 class Journal:
@@ -111,14 +108,15 @@ class Journal:
     async def begin(self, change_id: str, caller: Caller, tool: str, plan: Plan, approval_id: str) -> None:
         """Record a write as running, before anything is sent."""
         systems = {name: each.label for name, each in plan.systems.items()}
+        summary = _JournalSummary(
+            1, caller.name, tool, plan.changes, plan.no_undo, systems, plan.facts(), plan.job is not None
+        )
         row = {
             "id": change_id,
             "time": round(time.time(), 6),  # as fine as a datetime, so that `before` pages exactly
             "caller": caller.id,
             "state": "running",
-            "summary": encode_record(
-                _JournalSummary(1, caller.name, tool, plan.changes, plan.no_undo, systems, plan.facts())
-            ),
+            "summary": encode_record(summary),
             "undo": plan.undo and encode_record(plan.undo),
             "undoes": plan.undoes or None,
             "approval": approval_id or None,
@@ -149,7 +147,7 @@ class Journal:
         await self._database.run(mark)
 
     async def mark_active(self, is_active: Callable[[InactiveSource], bool]) -> None:
-        """Record that those of the sources which undos left inactive are so no longer."""
+        """Forget the inactive sources of undos that `is_active` reports as activated."""
         waiting = sql.select(*_STATUS_COLUMNS).where(journal.c.inactive.is_not(None))
 
         def mark(connection: sql.Connection) -> None:
@@ -217,6 +215,7 @@ def _entry_from_row(row: sql.Row[Any], status: ChangeStatus) -> JournalEntry:
         undoes=row.undoes or "",
         approval_id=row.approval or "",
         facts=summary.facts,
+        is_job=summary.is_job,
     )
 
 

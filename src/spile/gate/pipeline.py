@@ -175,10 +175,13 @@ class CallPipeline:
     def _background(self, plan: Plan) -> ProposalBackground:
         settings = self._context.settings
         return ProposalBackground(
-            plan.facts(),
-            self._engine.causes(self._request.caller, plan, self.decision.level),
-            [name for name in plan.systems if (system := settings.system(name)) and system.production],
-            visibility_fingerprint(settings),
+            facts=plan.facts(),
+            causes=self._engine.approval_causes(self._request.caller, plan, self.decision.level),
+            production=[
+                name for name in plan.systems if (system := settings.system(name)) and system.production
+            ],
+            visibility=visibility_fingerprint(settings),
+            is_undo=bool(plan.undoes),
         )
 
     async def _execute(self, plan: Plan, approval: Approval | None, is_grant: bool) -> Answer:
@@ -281,7 +284,7 @@ class CallPipeline:
         if not isinstance(error, asyncio.CancelledError):
             await self._context.audit.persist()
         if self._approval and (error is None or isinstance(error, SpileError)):
-            await self._context.approval_checker.note_outcome(
+            await self._context.approval_checker.store_outcome(
                 self._approval,
                 self._record.plan,
                 error,

@@ -7,7 +7,7 @@ from spile.core.partial_write import PartialWriteError
 from spile.core.permit import write_permit
 from spile.core.plan import Answer, Plan, SetTouch, Undo, with_notes
 from spile.errors import SpileError
-from spile.gate.change_state import WriteOutcome
+from spile.gate.change_status import WriteOutcome
 from spile.gate.context import GateContext
 from spile.gate.request import GateRequest
 

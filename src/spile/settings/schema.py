@@ -149,7 +149,7 @@ class Settings(SettingsSection):
                 raise ValueError(f"two systems are named {name}. Give each a name of its own")
         for name, system in self.systems.items():
             described = isinstance(system, ServiceSettings) and system.metadata
-            if not (system.url or system.destination or system.auth.service_key_file or described):
+            if not (system.has_address or described):
                 raise ValueError(f"{name} needs a url or a destination")
         return self
 

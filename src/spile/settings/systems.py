@@ -132,6 +132,11 @@ class System(SettingsSection):
         return self.auth.method
 
     @property
+    def has_address(self) -> bool:
+        """Whether it can be reached, and not only described from a file or a project."""
+        return bool(self.url or self.destination or self.auth.service_key_file)
+
+    @property
     def has_personal_logon(self) -> bool:
         return self.auth_method in PERSONAL_KINDS
 

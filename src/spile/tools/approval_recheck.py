@@ -19,7 +19,7 @@ from spile.tools.extensions import stored_request
 from spile.tools.toolbox import Toolbox
 from spile.util.concurrency import call_scope
 
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 _OTHER_SETTINGS = "the settings here are not the server's"
 _CAUSES = {
     "unsupported": _OTHER_SETTINGS,
@@ -37,19 +37,19 @@ async def recheck(toolbox: Toolbox, approval: Approval) -> tuple[Approval, str]:
     """
     proposal, gate = approval.proposal, toolbox.workspace.gate
     changes_a_system = any(each.system for each in proposal.changes)
-    if approval.state not in ("pending", "approved") or not (changes_a_system and proposal.background):
+    if not (approval.is_open and changes_a_system and proposal.background.visibility):
         return approval, ""
     if gate.policy_fault:
         return approval, _unchecked("the policy file is broken")
     try:
-        with anyio.fail_after(_PATIENCE_SECONDS):
+        with anyio.fail_after(_TIMEOUT_SECONDS):
             await _require_same_settings(toolbox, proposal)
-            stale = await _compare(toolbox, approval)
+            stale = await _find_staleness(toolbox, approval)
     except (SpileError, TimeoutError) as error:
         # The message could name an address or a user that this viewer is not shown.
         cause = _CAUSES.get(getattr(error, "code", ""), "the system gave no answer that could be used")
         return approval, "" if proposal.has_list else _unchecked(cause)
-    return await gate.approvals.note_staleness(approval, stale), ""
+    return await gate.approvals.store_staleness(approval, stale), ""
 
 
 def _unchecked(cause: str) -> str:
@@ -57,8 +57,8 @@ def _unchecked(cause: str) -> str:
 
 
 async def _require_same_settings(toolbox: Toolbox, proposal: Proposal) -> None:
+    """Raise unless this process sees the same fields and systems as the one that made the proposal."""
     workspace = toolbox.workspace
-    assert proposal.background is not None
     same = proposal.background.visibility == visibility_fingerprint(workspace.settings)
     for each in proposal.systems or ():
         known = same and workspace.settings.system(each.name) is not None
@@ -69,7 +69,8 @@ async def _require_same_settings(toolbox: Toolbox, proposal: Proposal) -> None:
         raise SpileError("unsupported", "These settings would not give the same plan.")
 
 
-async def _compare(toolbox: Toolbox, approval: Approval) -> ApprovalOutcome | None:
+async def _find_staleness(toolbox: Toolbox, approval: Approval) -> ApprovalOutcome | None:
+    """Why the approval is stale; None if it is not."""
     proposal, gate = approval.proposal, toolbox.workspace.gate
     caller = _caller_of(proposal)
     try:
@@ -89,13 +90,13 @@ async def _compare(toolbox: Toolbox, approval: Approval) -> ApprovalOutcome | No
 
 
 def _caller_of(proposal: Proposal) -> Caller:
-    """Their token is not stored, so a system that needs it cannot be read."""
+    """The proposal's caller, without their token: that is not stored, so a system that needs it fails."""
     subject = "" if proposal.caller == proposal.user else proposal.caller
     return Caller(proposal.user, frozenset(proposal.scopes), subject)
 
 
 def _is_denied_by_policy(toolbox: Toolbox, proposal: Proposal, error: SpileError) -> bool:
-    """Not if this process was only started without the server's tools, or without `--write`."""
+    """Whether the policy refused the call, and not just this process's lack of a tool or of `--write`."""
     if error.code == "writes_disabled":
         return toolbox.workspace.gate.policy.write_enabled is False
     if error.code == "unknown_tool":

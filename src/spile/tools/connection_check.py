@@ -33,31 +33,30 @@ async def connection_steps(toolbox: Toolbox, name: str, caller: Caller) -> Async
     """
     settings, connection = toolbox.workspace.settings, toolbox.workspace.connection_of(name)
     system = settings.systems[name]
-    has_address = bool(system.url or system.destination or system.auth.service_key_file)
-    if has_address:
+    if system.has_address:
         async for step in _network_steps(connection, system, caller):
             yield step
-            if not step[1]:
+            if not step.passed:
                 return
     if name in settings.abap:
         from spile.abap.diagnostics import check_steps
 
         rest = check_steps(name, settings, caller)
     else:
-        rest = _odata_steps(toolbox, connection if has_address else None, name, caller)
+        rest = _odata_steps(toolbox, connection if system.has_address else None, name, caller)
     async for step in rest:
         yield step
-        may_want_more = has_address and not (system.has_personal_logon or system.destination)
-        failed = step[:2] == ("logon", False) and may_want_more
-        if failed and (advice := await _sign_on_advice(connection)):
-            yield "sign-on", False, advice
+        if step.name == "logon" and not step.passed and (advice := await _sign_on_advice(connection, system)):
+            yield CheckStep("sign-on", False, advice)
 
 
-async def _sign_on_advice(connection: Connection) -> str:
+async def _sign_on_advice(connection: Connection, system: System) -> str:
     """Return what to set if the system wants single sign-on, else an empty string.
 
     Its requests carry no password, so they cannot lock a user whose password was just refused.
     """
+    if not system.has_address or system.has_personal_logon or system.destination:
+        return ""
     try:
         site = await connection.logon_site()
         kind = await logon_kind(site, *await anonymous_answer(site, first_path(site)))
@@ -77,9 +76,9 @@ async def _network_steps(connection: Connection, system: System, caller: Caller)
     try:
         route = await connection.route(caller)
     except SpileError as error:
-        yield name, False, error.message
+        yield CheckStep(name, False, error.message)
         return
-    yield name, True, route.origin + route.path if system.destination else system.auth_method
+    yield CheckStep(name, True, route.origin + route.path if system.destination else system.auth_method)
     async for step in network_steps(route, connection.timeout):
         yield step
 
@@ -100,29 +99,24 @@ async def _odata_steps(
             if each.name.partition("/")[0] == name
         ]
         if connection and services:
-            yield step, True, await _log_on(services[0], caller)
-        step = "services"
+            yield CheckStep(step, True, await _log_on(services[0], caller))
+        step, listing_error = "services", service_registry.listing_errors(caller).get(name, "")
         if not services:
-            raise SetupError(
-                service_registry.listing_errors(caller).get(name)
-                or "None was found, or none matches `services`."
-            )
+            raise SetupError(listing_error or "None was found, or none matches `services`.")
         if services[0].name != name:
-            yield (
-                step,
-                True,
-                f"{len(services)} found. {service_registry.listing_errors(caller).get(name, '')}".strip(),
-            )
+            yield CheckStep(step, True, f"{len(services)} found. {listing_error}".strip())
         step = "metadata"
         _, model = await services[0].refresh(caller)
         saved = toolbox.workspace.settings.services.get(name)
         source = ", from the saved file" if saved and saved.metadata else ""
-        yield step, True, f"{services[0].name}: OData V{model.version}, {len(model.sets)} entity sets{source}"
+        yield CheckStep(
+            step, True, f"{services[0].name}: OData V{model.version}, {len(model.sets)} entity sets{source}"
+        )
         step = "read"
         if connection:
-            yield step, True, await _read_one(toolbox, services[0], model, caller)
+            yield CheckStep(step, True, await _read_one(toolbox, services[0], model, caller))
     except SpileError as error:
-        yield step, False, error.message
+        yield CheckStep(step, False, error.message)
 
 
 async def _log_on(service: Service, caller: Caller) -> str:

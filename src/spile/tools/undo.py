@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from spile.core.plan import Answer, Plan, with_notes
 from spile.errors import SpileError
+from spile.gate.change_status import inactive_names
 from spile.store.records import fingerprint
 from spile.tools.arguments import PREVIEW, Argument, Arguments
 from spile.tools.definition import Tool, ToolCall, ToolRegistry
@@ -61,7 +62,7 @@ async def _plan(call: ToolCall, arguments: Arguments) -> Plan:
             log.warning("The journal does not know that change %s was undone", entry.id)
         if isinstance(answer.value, dict):
             answer.value = {"undone": asked_for, **answer.value}
-            if names := ", ".join(dict.fromkeys(each.name for each in plan.leaves_inactive)):
+            if names := inactive_names(plan.leaves_inactive):
                 note = f"Written as inactive: the undo takes effect only when {names} is activated."
                 answer.value = with_notes(answer.value, [note])
         return answer

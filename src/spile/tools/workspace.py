@@ -70,7 +70,7 @@ class Workspace:
         if name in self.settings.abap:
             return await self.abap_systems.find(name).identity()
         system = self.settings.system(name)
-        if system and not (system.url or system.destination or system.auth.service_key_file):
+        if system and not system.has_address:
             return system.identity  # it can only be described
         return await self.services.identity_of(name)
 

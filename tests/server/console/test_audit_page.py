@@ -13,8 +13,8 @@ CALLS = "//tbody/tr/td[@class='wide']"
 
 @pytest.fixture(autouse=True)
 def uncached_stats(monkeypatch):
-    monkeypatch.setattr("spile.server.console.audit_stats._WAIT_SECONDS", 60)
-    monkeypatch.setattr("spile.server.console.audit_stats._CACHE_FACTOR", 0)
+    monkeypatch.setattr("spile.server.console.audit.stats._WAIT_SECONDS", 60)
+    monkeypatch.setattr("spile.server.console.audit.stats._CACHE_FACTOR", 0)
 
 
 def log_call(console, *, ago=timedelta(), **fields):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spile.gate.change_state import ChangeStatus
+from spile.gate.change_status import ChangeStatus
 from tests.support.abap import PRICING, developer_at, failure
 from tests.support.command import run
 from tests.support.console import acting_as, console_of, signed_in

@@ -27,9 +27,9 @@ from spile.gate.approvals.service import (
     check_eligible,
     no_such_approval,
 )
+from spile.gate.approvals.shown_steps import ReadCheck
 from spile.gate.approvals.signatures import has_valid_signature
 from spile.gate.approvals.staleness import STALE_CODES, stale_by_error, stale_by_plan
-from spile.gate.approvals.steps import ReadCheck
 from spile.gate.audit.approval_history import events_since_approval
 from spile.gate.audit.chain import HashChain
 from spile.gate.audit.log import AuditLog
@@ -59,7 +59,7 @@ class ApprovalChecker:
         approval = await self._repository.get(approval_id)
         if approval is None or approval.proposal.caller != caller.id:
             refusal = no_such_approval(approval_id)
-        elif approval.proposal.systems is None and approval.state in ("pending", "approved"):
+        elif approval.proposal.systems is None and approval.is_open:
             message = (
                 f"Approval {approval.id} is from an older Spile, and does not say which system it is for."
             )
@@ -167,7 +167,7 @@ class ApprovalChecker:
                 return
         raise SpileError("conflict", f"Approval {approval.id} was already used or taken back.")
 
-    async def note_outcome(
+    async def store_outcome(
         self,
         approval: Approval,
         plan: Plan | None,
@@ -177,7 +177,10 @@ class ApprovalChecker:
         used: bool,
         repeats: str,
     ) -> None:
-        """Store how a call under an approval ended. It never raises: the caller must hear of that end."""
+        """Store how a call under an approval ended. It never raises: the caller must hear of that end.
+
+        `repeats` is the id of the earlier change that answered the call, if one did.
+        """
         outcome = (
             ApprovalOutcome(1, error.code, error.message) if error else ApprovalOutcome(1, repeats=repeats)
         )

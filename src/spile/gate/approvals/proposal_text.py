@@ -6,14 +6,14 @@ from typing import Any
 from msgspec import UNSET
 
 from spile.core.plan import Change, FieldChange
+from spile.gate.approvals.amount_text import AmountText
 from spile.gate.approvals.records import Approval
-from spile.gate.approvals.steps import (
+from spile.gate.approvals.shown_steps import (
     ReadCheck,
     ShownStep,
-    WrittenAmount,
     count_steps,
     notable_first,
-    shown_steps,
+    steps_of_approval,
 )
 from spile.gate.policy.decision import plain_reason
 from spile.util import jsonio
@@ -35,19 +35,15 @@ def proposal_lines(
     proposal = approval.proposal
     lines = [f"{proposal.user} wants to run {proposal.tool}. {plain_reason(proposal.reason)}"]
     lines.extend(
-        f"System {name}{' (PRODUCTION)' * (name in proposal.production)}: {label}"
+        f"System {name}{' (PRODUCTION)' if name in proposal.production else ''}: {label}"
         for name, label in proposal.system_labels.items()
     )
     lines.extend(map(rejection_text, rejections))
-    steps = shown_steps(approval, proposal.changes if changes is None else changes, may_read)
-    if is_batch := len(steps) > 1 and not proposal.has_list:
-        lines.append(f"{count_steps(steps)}.")
-    reordered = notable_first(steps) if is_batch else steps
-    for step in reordered:
-        marks = ["needs the approval"] * step.is_cause + ["destroys data"] * step.destroys
-        if is_batch and (marks or reordered != steps):
-            lines.append(", ".join([f"Step {step.number}", *marks]) + ":")
-        lines.extend(_step_lines(step))
+    steps = steps_of_approval(approval, proposal.changes if changes is None else changes, may_read)
+    if len(steps) > 1 and not proposal.has_list:
+        lines.extend(_batch_lines(steps))
+    else:
+        lines.extend(line for step in steps for line in _step_lines(step))
     if not proposal.changes:
         lines.extend(f"  {name}: {jsonio.to_text(value)}" for name, value in proposal.arguments.items())
     if proposal.has_list:
@@ -76,7 +72,7 @@ def confirmation_prompt(
 def rejection_text(earlier: Approval) -> str:
     rejection = earlier.rejection
     assert rejection is not None
-    said = f' The reason was "{rejection.note}".' * bool(rejection.note)
+    said = f' The reason was "{rejection.note}".' if rejection.note else ""
     return f"{rejection.by} rejected the same call before, at {local_time(rejection.time)}.{said}"
 
 
@@ -84,10 +80,22 @@ def change_lines(change: Change) -> Iterator[str]:
     return _step_lines(ShownStep(0, change, ""))
 
 
+def _batch_lines(steps: list[ShownStep]) -> Iterator[str]:
+    """The count of the steps, and then each, the notable ones first."""
+    yield f"{count_steps(steps)}."
+    reordered = notable_first(steps)
+    for step in reordered:
+        marks = {"needs the approval": step.is_cause, "destroys data": step.destroys}
+        remarks = [text for text, applies in marks.items() if applies]
+        if remarks or reordered != steps:
+            yield ", ".join([f"Step {step.number}", *remarks]) + ":"
+        yield from _step_lines(step)
+
+
 def _step_lines(step: ShownStep) -> Iterator[str]:
     change = step.change
     yield f"{change.op} {change.target} in {change.system}"
-    if step.name and not step.holds:
+    if step.name and not step.contents:
         yield f"  Row: {step.name}"
     for each in change.fields:
         ratio = f" ({step.ratios[each.field]})" if each.field in step.ratios else ""
@@ -99,7 +107,7 @@ def _step_lines(step: ShownStep) -> Iterator[str]:
         )
     if change.note:
         yield f"  Note: {change.note}"
-    yield from (f"  Holds: {each}" for each in step.holds)
+    yield from (f"  Holds: {each}" for each in step.contents)
     for part in step.parts:
         yield from _step_lines(part)
 
@@ -111,7 +119,7 @@ def _old_and_new(field: FieldChange) -> str:
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, WrittenAmount) else jsonio.to_text(value)
+    return value if isinstance(value, AmountText) else jsonio.to_text(value)
 
 
 def escape_unprintable(line: str) -> str:

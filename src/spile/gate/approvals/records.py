@@ -18,6 +18,7 @@ from spile.store.records import decode_record, encode_record, fingerprint, new_i
 # Whether an approval can still be given or used; `status.py` says what has become of it.
 # `expired` is never stored: it is a pending or approved one whose time has run out.
 ApprovalState = Literal["pending", "approved", "rejected", "used", "expired"]
+OPEN_STATES = ("pending", "approved")
 DecisionMethod = Literal["passphrase", "sign-in", "confirmation", "rejection"]
 
 
@@ -36,6 +37,7 @@ class ProposalBackground(Struct, frozen=True, omit_defaults=True):
     causes: list[SetTouch] = []  # the touches for which a rule asks, each with only the fields concerned
     production: list[str] = []  # of its systems
     visibility: str = ""  # the `visibility_fingerprint` under which it was planned
+    is_undo: bool = False  # then a person may have asked for it, and no agent need be waiting
 
 
 class Proposal(Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -60,7 +62,7 @@ class Proposal(Struct, frozen=True, omit_defaults=True, rename="camel"):
     grantable: bool = False
     systems: list[ProposedSystem] | None = None  # None as version 0.1.0 stored it, which covers no call
     has_list: bool = False  # `changes` are the summary of a stored list, whose key is `basis`
-    background: ProposalBackground | None = None  # None as version 0.1.0 stored it
+    background: ProposalBackground = field(default_factory=ProposalBackground)  # version 0.1.0 stored none
     scopes: list[str] = []  # the caller's, by which rules can match
 
     @property
@@ -75,10 +77,10 @@ class Proposal(Struct, frozen=True, omit_defaults=True, rename="camel"):
 
     @property
     def production(self) -> list[str]:
-        return self.background.production if self.background else []
+        return self.background.production
 
     @property
-    def effect(self) -> str:
+    def effect_fingerprint(self) -> str:
         """A hash that is equal for calls that ask for the same, whatever the data was at the time."""
         wanted = [
             (each.op, each.target, each.diff, sorted(_new_values(each).items())) for each in self.changes
@@ -127,6 +129,16 @@ class Approval:
     @property
     def id(self) -> str:
         return self.proposal.id
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it can still be decided or used."""
+        return self.state in OPEN_STATES
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the last check found that its call no longer fits the data or the policy."""
+        return self.outcome is not None and self.outcome.stale
 
     @property
     def grants_until(self) -> datetime | None:
@@ -208,7 +220,7 @@ def read_approval(
 ) -> Approval:
     """An approval from its stored records."""
     proposal = decode_record(stored, Proposal)
-    if state in ("pending", "approved") and proposal.expires.timestamp() <= datetime.now(UTC).timestamp():
+    if state in OPEN_STATES and proposal.expires.timestamp() <= datetime.now(UTC).timestamp():
         state = "expired"
     return Approval(
         proposal,

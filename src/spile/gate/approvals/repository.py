@@ -11,6 +11,7 @@ import sqlalchemy as sql
 from spile.core.caller import Caller
 from spile.errors import SpileError
 from spile.gate.approvals.records import (
+    OPEN_STATES,
     Approval,
     ApprovalDecision,
     ApprovalOutcome,
@@ -39,7 +40,7 @@ class ApprovalRepository:
     async def newest(self, caller: Caller | None, *, only_open: bool, limit: int) -> list[Approval]:
         conditions = [approvals.c.caller == caller.id] if caller else []
         if only_open:
-            conditions.append(_unexpired("pending", "approved") | _has_active_grant())
+            conditions.append(_unexpired(*OPEN_STATES) | _has_active_grant())
         return await self._database.run(lambda connection: _select(connection, limit, *conditions))
 
     async def newest_rejected(self) -> list[Approval]:
@@ -95,8 +96,8 @@ class ApprovalRepository:
         return await self._update(approval, values, (approvals.c.state == "approved") | _has_active_grant())
 
     async def set_outcome(self, approval: Approval, outcome: ApprovalOutcome | None, *, used: bool) -> None:
-        """Only the call that has `used` an approval may say what became of a used one."""
-        states = ("used",) if used else ("pending", "approved")
+        """Store an outcome. Only the call that has `used` an approval can set that of a used one."""
+        states = ("used",) if used else OPEN_STATES
         stored = encode_record(outcome) if outcome else None
         await self._update(approval, {"outcome": stored}, approvals.c.state.in_(states))
 

@@ -17,7 +17,6 @@ from spile.gate.approvals.records import (
     ApprovalDecision,
     ApprovalOutcome,
     DecisionMethod,
-    ProposalBackground,
 )
 from spile.gate.approvals.repository import ApprovalRepository
 from spile.gate.approvals.signatures import sign_with_passphrase, sign_with_state_key, unlock_private_key
@@ -54,7 +53,7 @@ class ApprovalService:
     ) -> Sequence[Approval]:
         """The approvals, newest first; everyone's unless a caller is given.
 
-        An open approval is pending, approved, or has a grant that still lasts.
+        `only_open` keeps those that are pending or approved, or have a grant that still lasts.
         """
         return await self._repository.newest(caller, only_open=only_open, limit=limit)
 
@@ -73,7 +72,7 @@ class ApprovalService:
         if not proposal.has_list:
             return approval
         listed = await self._store.jobs.load_list(proposal.basis, _ListedChanges)
-        background = structs.replace(proposal.background or ProposalBackground(), facts=listed.facts)
+        background = structs.replace(proposal.background, facts=listed.facts)
         whole = structs.replace(proposal, changes=listed.changes, background=background, has_list=False)
         return replace(approval, proposal=whole)
 
@@ -88,15 +87,14 @@ class ApprovalService:
 
     async def earlier_rejections(self, approval: Approval) -> Sequence[Approval]:
         """Anyone's calls that asked for the same as this open one, and were rejected. Newest first."""
-        if approval.state not in ("pending", "approved"):
+        if not approval.is_open:
             return []
-        effect, rejected = approval.proposal.effect, await self._repository.newest_rejected()
-        return [each for each in rejected if each.rejection and each.proposal.effect == effect]
+        effect, rejected = approval.proposal.effect_fingerprint, await self._repository.newest_rejected()
+        return [each for each in rejected if each.rejection and each.proposal.effect_fingerprint == effect]
 
-    async def note_staleness(self, approval: Approval, stale: ApprovalOutcome | None) -> Approval:
+    async def store_staleness(self, approval: Approval, stale: ApprovalOutcome | None) -> Approval:
         """Store what planning an open approval's call again has shown."""
-        was_stale = approval.outcome is not None and approval.outcome.stale
-        if stale != approval.outcome and (stale or was_stale):
+        if stale != approval.outcome and (stale or approval.is_stale):
             await self._repository.set_outcome(approval, stale, used=False)
         return await self.get(approval.id, shown=approval.digest)
 
@@ -153,12 +151,9 @@ class ApprovalService:
 
     async def reject(self, approval: Approval, by: str, note: str = "") -> Approval:
         """Reject a pending call, take back an approval that has not been used, or end a grant."""
-        decision, repository = (
-            ApprovalDecision(1, "rejection", by, datetime.now(UTC), note=note),
-            self._repository,
-        )
-        rejected = await repository.transition(approval, ("pending",), "rejected", decision)
-        if not (rejected or await repository.revoke(approval, decision)):
+        decision = ApprovalDecision(1, "rejection", by, datetime.now(UTC), note=note)
+        rejected = await self._repository.transition(approval, ("pending",), "rejected", decision)
+        if not (rejected or await self._repository.revoke(approval, decision)):
             raise _already_decided(await self.get(approval.id))
         approval = await self.get(approval.id)
         has_run = (await self.status(approval)).name != "rejected"

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from spile.gate.approvals.records import Approval
+from spile.gate.approvals.records import OPEN_STATES, Approval
+from spile.gate.change_status import STOPPED_LABEL, ChangeStatus, state_label
 from spile.gate.journal import JournalEntry
 from spile.gate.request import COMPLETE_APPROVAL
 from spile.util.text import local_time
@@ -27,10 +28,10 @@ StatusName = Literal[
 
 _LABELS = {
     "pending": "Waiting",
-    "running": "Not finished",
+    "running": state_label("running"),
     "repeated": "Not sent twice",
-    "stopped": "Stopped for approval",
-    "unknown": "Outcome unknown",
+    "stopped": STOPPED_LABEL,
+    "unknown": state_label("unknown"),
 }
 _ENDINGS: dict[StatusName, str] = {
     "ran": "It ran.",
@@ -39,6 +40,11 @@ _ENDINGS: dict[StatusName, str] = {
     "failed": "It failed.",
     "stopped": "It was stopped, since a call that it made needs an approval of its own.",
     "unknown": "It was sent, and whether it took effect is not known.",
+}
+_NAME_BY_ERROR_CODE: dict[str, StatusName] = {
+    "": "ran",
+    "outcome_unknown": "unknown",
+    "approval_required": "stopped",
 }
 
 
@@ -55,8 +61,13 @@ class ApprovalStatus:
 
 
 def status_of(approval: Approval, change: JournalEntry | None) -> ApprovalStatus:
-    """`change` is the newest write that ran under the approval or its grant."""
-    name, events = _ending(approval, change) or _unused(approval)
+    """The status of an approval. `change` is the newest write that ran under it or its grant."""
+    if change:
+        name, events = _after_write(change.status)
+    elif approval.state == "used":
+        name, events = _after_other_call(approval)
+    else:
+        name, events = _unused(approval)
     label = _LABELS.get(name, name.capitalize())
     if taken_back := approval.revocation:
         if name == "rejected":
@@ -66,7 +77,7 @@ def status_of(approval: Approval, change: JournalEntry | None) -> ApprovalStatus
         events += f" {taken_back.by} {verb} at {local_time(taken_back.time)}. {taken_back.note}"
     elif approval.grants_until:
         label += ", grant lasts"
-    can_run = name in ("pending", "approved") and approval.proposal.systems is not None
+    can_run = name in OPEN_STATES and approval.proposal.systems is not None
     outlook = " ".join(_outlook(approval, name, can_run))
     return ApprovalStatus(name, label, events.strip(), outlook, change.id if change else "", can_run)
 
@@ -79,9 +90,9 @@ def _outlook(approval: Approval, name: StatusName, can_run: bool) -> Iterator[st
         yield "The call must be made anew."
     elif name == "used":
         yield "It was used, and there is no record of how its call ended."
-    elif name in ("pending", "approved") and not can_run:
+    elif name in OPEN_STATES and not can_run:
         yield "An older Spile stored it without its system, so it cannot run. The call must be made anew."
-    elif name == "approved" and proposal.base == "undo_change":
+    elif name == "approved" and proposal.background.is_undo:
         yield f"It runs when {proposal.user} finishes the undo."
     elif name == "approved":
         yield f"It runs when the agent calls {COMPLETE_APPROVAL}."
@@ -89,33 +100,31 @@ def _outlook(approval: Approval, name: StatusName, can_run: bool) -> Iterator[st
         yield f"These objects can be activated without asking until {local_time(until)}."
 
 
-def _ending(approval: Approval, change: JournalEntry | None) -> tuple[StatusName, str] | None:
-    """How its call ended, if that has run."""
-    outcome, name = approval.outcome, "ran"
-    if change:
-        name = "ran" if change.status.outcome == "done" else change.status.outcome
-        reason = change.status.failure
-        if change.status.needed_approval:
-            name, reason = "stopped", ""
-        elif change.state != change.status.outcome or change.status.needs_activating:
-            reason = f"{reason} {change.status.explanation}".strip()
-    elif approval.state != "used":
-        return None
-    elif outcome is None:
+def _after_write(change: ChangeStatus) -> tuple[StatusName, str]:
+    if change.needed_approval:
+        return _ending("stopped")
+    has_changed_since = change.state != change.outcome or change.needs_activating
+    name: StatusName = "ran" if change.outcome == "done" else change.outcome
+    return _ending(name, change.failure, change.explanation if has_changed_since else "")
+
+
+def _after_other_call(approval: Approval) -> tuple[StatusName, str]:
+    """The end of a read, of an extension, or of a write that was stopped before it was journalled."""
+    outcome = approval.outcome
+    if outcome is None:
         return "used", ""
-    elif outcome.repeats:
+    if outcome.repeats:
         return "repeated", f"It repeats change {outcome.repeats}, so nothing was sent."
-    else:  # a read, an extension, or a write that was stopped before it was journalled
-        name = {"": "ran", "outcome_unknown": "unknown", "approval_required": "stopped"}.get(
-            outcome.code, "failed"
-        )
-        reason = outcome.message
-    return next((each, f"{text} {reason}".strip()) for each, text in _ENDINGS.items() if each == name)
+    return _ending(_NAME_BY_ERROR_CODE.get(outcome.code, "failed"), outcome.message)
+
+
+def _ending(name: StatusName, *reasons: str) -> tuple[StatusName, str]:
+    return name, " ".join([_ENDINGS[name], *filter(None, reasons)])
 
 
 def _unused(approval: Approval) -> tuple[StatusName, str]:
     outcome = approval.outcome
-    if outcome is None or approval.state not in ("pending", "approved"):
+    if outcome is None or not approval.is_open:
         return approval.state, ""
     if not outcome.stale:
         return approval.state, f"An attempt to run it was stopped, and nothing was done. {outcome.message}"

@@ -7,8 +7,26 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Struct, field
 
+# The labels for `AuditLine.outcome`.
+OUTCOME_LABELS = {
+    "allow": "Allowed",
+    "deny": "Refused",
+    "dry_run": "Would be refused",
+    "approval_required": "Held for a person",
+    "error": "Error",
+    "approved": "Approved",
+    "rejected": "Rejected",
+    "used": "Approval used",
+    "revoked": "Grant ended",
+    "approval_refused": "Approval not accepted",
+    "job": "Job ended",
+}
 # For each outcome that is not written in its lines, the decision that they have.
 DECISION_BY_OUTCOME = {"approval_refused": "deny", "dry_run": "deny"}
+
+
+def outcome_label(outcome: str) -> str:
+    return OUTCOME_LABELS.get(outcome, outcome.replace("_", " ").capitalize())
 
 
 class AuditLine(Struct, rename="camel", gc=False):

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from spile.core.plan import READ_OPERATIONS
 from spile.gate.audit.lines import UNREADABLE_LINE, DetailedAuditLine, decode_detailed_line
 from spile.gate.audit.search_words import SearchWord
 from spile.gate.policy.decision import plain_reason
@@ -15,9 +16,8 @@ from spile.util import jsonio
 # Says whether a reader may see the keys of a service's entity set.
 KeyCheck = Callable[[str, str], bool]
 
-UNWRITTEN = "not written"
-NOTHING_WRITTEN = "nothing written"
-_READS = ("read", "export", "function")
+NOTHING_WRITTEN = "nothing written"  # the `ending` of a preview or a repeat
+_UNWRITTEN = "not written"  # the operation on a row that a job left as it was
 _KEY = re.compile(r"""\((?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^)])*+\)?""")
 
 
@@ -34,7 +34,8 @@ class LoggedTarget(NamedTuple):
     key_withheld: bool = False
 
     def __str__(self) -> str:
-        return f"{self.operation} {self.label}{' (key withheld)' * self.key_withheld}".strip()
+        text = f"{self.operation} {self.label}".strip()
+        return f"{text} (key withheld)" if self.key_withheld else text
 
 
 class LoggedCall:
@@ -97,16 +98,16 @@ class LoggedCall:
         """Whether each word names the call itself, or else all the other words name one of its targets."""
         line = self.line
         requested, resolved = line.params.requested, line.params.resolved
-        facts = f"{line.user} {line.approver} {line.tool} {line.base} {line.rule}"
-        ids = (line.call, line.approval_id, line.change_id, resolved.undoes)
-        asked_ids = [str(requested[name]) for name in ("approvalId", "changeId") if name in requested]
-        rest = [each for each in words if not (each.search(facts) or each.begins_one_of((*ids, *asked_ids)))]
+        call_names = f"{line.user} {line.approver} {line.tool} {line.base} {line.rule}"
+        ids = [line.call, line.approval_id, line.change_id, resolved.undoes]
+        ids += [str(requested[name]) for name in ("approvalId", "changeId") if name in requested]
+        rest = [each for each in words if not (each.search(call_names) or each.begins_one_of(ids))]
         # A number in a service's name is its version, and must not be taken for a key.
         rest = [each for each in rest if each.is_number or not each.search(line.service)]
         names = f"{' '.join(line.touched_names)} {resolved.transport or ''}"
         if all(word.search(names) for word in rest):
             return True
-        reads = all(each.operation in _READS for each in resolved.touches)
+        reads = all(each.operation in READ_OPERATIONS for each in resolved.touches)
         self.found = _matching(self._changed, rest)
         if not self.found and (with_reads or not reads):
             self.found = _matching(self._requested(), rest)
@@ -122,11 +123,16 @@ class LoggedCall:
         with_rows = {each.partition("(")[0] for each in listed if "(" in each}
         changes = (each.partition(" ") for each in listed if each not in with_rows)
         return [
-            *(self._checked(operation, label) for operation, _, label in changes if operation != "total"),
-            *(self._checked(UNWRITTEN, each.partition(" ")[2]) for each in resolved.unwritten),
+            *(
+                self._visible_target(operation, label)
+                for operation, _, label in changes
+                if operation != "total"
+            ),
+            *(self._visible_target(_UNWRITTEN, each.partition(" ")[2]) for each in resolved.unwritten),
         ]
 
-    def _checked(self, operation: str, label: str) -> LoggedTarget:
+    def _visible_target(self, operation: str, label: str) -> LoggedTarget:
+        """The target, without its key if the reader may not see that."""
         service = self.line.service
         if not service or all(self._key_check(service, each) for each in _keyed_sets(label)):
             return LoggedTarget(operation, label)
@@ -153,7 +159,7 @@ class LoggedCall:
         return [
             LoggedTarget(
                 str(each.get("op", "")),
-                f"{each.get('entitySet', touches[0].entity_set)}{_key_text(each['key']) * shown}",
+                f"{each.get('entitySet', touches[0].entity_set)}{_key_text(each['key']) if shown else ''}",
                 key_withheld=not shown,
             )
             for each in keyed

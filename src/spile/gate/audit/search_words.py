@@ -34,17 +34,15 @@ class SearchWord:
             start, body, end = f"{_NOT_AFTER_LETTER}0*", text, r"(?![^\W_])"
         else:
             escaped = re.escape(text).replace(r"\\", r"\\{1,2}")  # a row's label doubles a backslash
-            start, body, end = (
-                _WORD_START * text[0].isalnum(),
-                f"(?i:{escaped})",
-                r"(?!\d)" * text[-1].isdigit(),
-            )
+            start = _WORD_START if text[0].isalnum() else ""
+            body, end = f"(?i:{escaped})", r"(?!\d)" if text[-1].isdigit() else ""
         if typed.startswith("*"):
             start = ""
         elif field:
             start = rf"(?:\((?!\w+=)|\b(?i:{field})\s*(?:=|eq))\W*{start}"
-        pattern = start + body + end * (not typed.endswith("*"))
-        self.search = lru_cache(_TEXTS_REMEMBERED)(re.compile(pattern).search)
+        if typed.endswith("*"):
+            end = ""
+        self.search = lru_cache(_TEXTS_REMEMBERED)(re.compile(start + body + end).search)
         # Any line that matches holds these bytes, once it is in lower case.
         self.needle = max(re.findall(rb"[a-z0-9_.-]*", text.encode().lower()), key=len)
 

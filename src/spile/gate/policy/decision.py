@@ -47,5 +47,6 @@ def _what_is_wanted(found: re.Match[str]) -> str:
     effect, operation, subject = found.groups()
     if operation:
         entity_set, _, name = subject.partition(".")
-        subject = f"{_DOING.get(operation, operation)} {f'{name} of ' * bool(name)}{entity_set}"
+        what = f"{name} of {entity_set}" if name else entity_set
+        subject = f"{_DOING.get(operation, operation)} {what}"
     return f"The policy wants {'an approver' if effect == 'approve' else 'a confirmation'} for {subject}."

@@ -2,11 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 
-from msgspec import UNSET
 from msgspec.structs import replace
 
 from spile.core.caller import Caller
-from spile.core.plan import Change, FieldChange, ObjectTouch, Plan, SetTouch, Touch
+from spile.core.plan import (
+    READ_OPERATIONS,
+    Change,
+    ObjectTouch,
+    Plan,
+    SetTouch,
+    Touch,
+    without_unreadable_values,
+)
 from spile.core.service_names import NamesLookup, no_names
 from spile.errors import SpileError
 from spile.gate.policy.abap_allow_lists import AbapAllowLists
@@ -16,8 +23,6 @@ from spile.gate.policy.odata_rules import ODataRules
 from spile.gate.request import COMPLETE_APPROVAL, ApprovalDefaults, GateRequest
 from spile.settings.schema import Settings
 from spile.util.spelling import is_near_miss
-
-_READS = ("read", "export", "function")  # the operations that change nothing in a backend
 
 
 class PolicyEngine:
@@ -127,12 +132,12 @@ class PolicyEngine:
             return False
         return decision.level is None
 
-    def may_show(self, caller: Caller, touch: SetTouch) -> bool:
-        """Whether a person who decides on a call may be shown this: yes, unless a rule denies it to them."""
+    def no_rule_denies(self, caller: Caller, touch: SetTouch) -> bool:
+        """Whether no rule denies this to the caller, which is enough to show it to someone who decides."""
         effects = self._rules.effects(caller, touch) if self._rules and self._enforces else ()
         return not any(effect == "deny" and rule for effect, rule, _ in effects)
 
-    def causes(self, caller: Caller, plan: Plan, level: ApprovalLevel | None) -> list[SetTouch]:
+    def approval_causes(self, caller: Caller, plan: Plan, level: ApprovalLevel | None) -> list[SetTouch]:
         """The touches for which a rule asks for this level of approval, with only the fields concerned."""
 
         def asks(touch: SetTouch) -> bool:
@@ -161,17 +166,14 @@ class PolicyEngine:
             return plan.changes
         sets = {(each.service, each.entity_set) for each in plan.touches if isinstance(each, SetTouch)}
 
-        def shown(change: Change, field: FieldChange) -> FieldChange:
+        def is_readable(change: Change, field: str) -> bool:
             own = plan.entity_set_by_target.get(change.target)
-            for service, name in [(change.system, own)] if own else sets:
-                if not self.may_show(request.caller, SetTouch(service, name, "read", (field.field,))):
-                    # An undo's new values are old ones; any others are the caller's own.
-                    return FieldChange(field.field, new=UNSET if plan.undoes else field.new)
-            return field
+            return all(
+                self.no_rule_denies(request.caller, SetTouch(service, name, "read", (field,)))
+                for service, name in ([(change.system, own)] if own else sets)
+            )
 
-        return [
-            replace(each, fields=tuple(shown(each, field) for field in each.fields)) for each in plan.changes
-        ]
+        return without_unreadable_values(plan.changes, is_readable, is_undo=bool(plan.undoes))
 
     def _check_set_touch(self, caller: Caller, touch: SetTouch, decision: PolicyDecision) -> None:
         if touch_writes(touch):
@@ -260,7 +262,7 @@ class PolicyEngine:
 
 
 def touch_writes(touch: Touch) -> bool:
-    return touch.writes if isinstance(touch, ObjectTouch) else touch.operation not in _READS
+    return touch.writes if isinstance(touch, ObjectTouch) else touch.operation not in READ_OPERATIONS
 
 
 def systems_of(plan: Plan) -> set[str]:

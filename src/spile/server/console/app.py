@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from spile.errors import SpileError
 from spile.files.limits import MAX_FILE_BYTES, MEGABYTE
 from spile.server.console.pages import approvals, audit, changes, files, systems
-from spile.server.console.rendering import ROOT, STATIC, redirect, render, status_of
+from spile.server.console.rendering import ROOT, STATIC, http_status, redirect, render
 from spile.server.console.request import ConsoleRequest
 from spile.server.console.sign_in import ConsoleAuthenticator, ConsoleLoginFlow
 from spile.tools.toolbox import Toolbox
@@ -135,7 +135,7 @@ async def _error_page(request: Request, error: Exception) -> Response:
         message = _NO_PAGE if error.status_code in (404, 405) else error.detail
         return render("problem", error.status_code, error=SpileError("invalid_argument", message))
     assert isinstance(error, SpileError)
-    return render("problem", status_of(error), error=error)
+    return render("problem", http_status(error), error=error)
 
 
 def _with_headers(app: ASGIApp) -> ASGIApp:

@@ -40,7 +40,7 @@ def redirect(path: str) -> Response:
     return RedirectResponse(ROOT + path, 303)
 
 
-def status_of(error: SpileError | None) -> int:
+def http_status(error: SpileError | None) -> int:
     """The HTTP status of a page that shows this error."""
     return _STATUS.get(error.code, 403) if error else 200
 

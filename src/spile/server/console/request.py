@@ -15,7 +15,7 @@ from spile.errors import SpileError
 from spile.gate.approvals.records import Approval, Proposal
 from spile.gate.gate import Gate
 from spile.gate.policy.model import Identity
-from spile.server.console.rendering import render, status_of
+from spile.server.console.rendering import http_status, render
 from spile.server.sign_in.api_key import API_KEY_CALLER
 from spile.tools.toolbox import Toolbox
 from spile.tools.undo import UNDO_TOOL
@@ -40,6 +40,11 @@ class ConsoleUser(Struct, frozen=True):
         return self.approver or self.caller.name
 
     @property
+    def reader(self) -> Caller:
+        """The caller whose rules decide what they may read of other people's calls."""
+        return Caller(self.approver) if self.approver else self.caller
+
+    @property
     def callers(self) -> list[Caller]:
         """The callers whose calls count as theirs. The API key is no person, so the operator owns it."""
         return [self.caller, API_KEY_CALLER] if self.is_operator else [self.caller]
@@ -49,17 +54,6 @@ class ConsoleUser(Struct, frozen=True):
 
     def is_approver(self, identity: Identity) -> bool:
         return (bool(self.approver) or not self.is_operator) and identity.lists_approver(self.name)
-
-    def sees_all_calls(self, identity: Identity) -> bool:
-        """Whether they see that others made calls, though not the data in them."""
-        return self.is_operator or self.is_approver(identity)
-
-    def may_approve(self, proposal: Proposal, identity: Identity) -> bool:
-        eligible = self.is_approver(identity) and self.name.casefold() not in proposal.excluded
-        return eligible and proposal.level == "approve"
-
-    def may_see(self, proposal: Proposal, identity: Identity) -> bool:
-        return self.owns(proposal.caller) or self.may_approve(proposal, identity)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,15 +89,27 @@ class ConsoleRequest:
             raise SpileError("invalid_argument", f"{name} in the address must be a whole number.")
         return int(text or 0)
 
+    @property
+    def sees_all_calls(self) -> bool:
+        """Whether the user sees that others made calls, though not the data in them."""
+        return self.user.is_operator or self.user.is_approver(self.identity)
+
+    def may_approve(self, proposal: Proposal) -> bool:
+        eligible = self.user.is_approver(self.identity) and self.user.name.casefold() not in proposal.excluded
+        return eligible and proposal.level == "approve"
+
+    def may_see(self, proposal: Proposal) -> bool:
+        return self.user.owns(proposal.caller) or self.may_approve(proposal)
+
     async def approvals(self, *, only_open: bool = True, limit: int = _NO_LIMIT) -> list[Approval]:
         """The approvals that the user may see, newest first."""
-        service, identity = self.gate.approvals, self.identity
-        callers = [*self.user.callers, *([None] if self.user.is_approver(identity) else [])]
+        service = self.gate.approvals
+        callers = [*self.user.callers, *([None] if self.user.is_approver(self.identity) else [])]
         found = {
             each.id: each
             for caller in callers
             for each in await service.list(caller, only_open=only_open, limit=limit)
-            if self.user.may_see(each.proposal, identity)
+            if self.may_see(each.proposal)
         }
         return sorted(found.values(), key=lambda each: each.proposal.created, reverse=True)
 
@@ -114,7 +120,7 @@ class ConsoleRequest:
             each.id: each.proposal
             for caller in self.user.callers
             for each in await self.gate.approvals.list(caller, only_open=True, limit=_NO_LIMIT)
-            if each.state == "approved" and not (each.outcome and each.outcome.stale)
+            if each.state == "approved" and not each.is_stale
         }
         if not approved:
             return {}
@@ -131,4 +137,4 @@ class ConsoleRequest:
         if "waiting" not in shown:
             shown["waiting"] = [each for each in await self.approvals() if each.state == "pending"]
         shown["undos_to_finish"] = await self.undos_to_finish()
-        return render(name, status_of(error), request=self, error=error, **shown)
+        return render(name, http_status(error), request=self, error=error, **shown)

@@ -23,6 +23,10 @@ class DiffSide(NamedTuple):
     differing: str = ""
     after: str = ""
 
+    @property
+    def text(self) -> str:
+        return self.before + self.differing + self.after
+
 
 class DiffRow(NamedTuple):
     """One row of a side-by-side diff."""
@@ -75,7 +79,7 @@ def _alike_lines(removed: list[DiffSide], added: list[DiffSide]) -> list[tuple[i
     """The indexes of the pairs, in order on both sides, whose likeness adds up to the most."""
     if not 0 < len(removed) * len(added) <= _MAX_COMPARISONS:
         return []
-    texts = ([each.before.strip().casefold() for each in side] for side in (removed, added))
+    texts = ([each.text.strip().casefold() for each in side] for side in (removed, added))
     likeness = process.cdist(*texts, scorer=fuzz.ratio, score_cutoff=_MIN_LIKENESS, dtype=np.int32)
     # Squared, so that one close pair outweighs two loose ones.
     best = np.zeros((len(removed) + 1, len(added) + 1), np.int32)
@@ -94,7 +98,7 @@ def _alike_lines(removed: list[DiffSide], added: list[DiffSide]) -> list[tuple[i
 
 
 def _unlike_rows(removed: list[DiffSide], added: list[DiffSide]) -> list[DiffRow]:
-    """Lines that resemble none. As many new as old ones took their places, and others stand alone."""
+    """The rows of lines that resemble no other. They are paired only if both sides have as many."""
     if len(removed) == len(added):
         return list(map(_paired_row, removed, added))
     return [DiffRow("changed", old=each) for each in removed] + [
@@ -103,11 +107,11 @@ def _unlike_rows(removed: list[DiffSide], added: list[DiffSide]) -> list[DiffRow
 
 
 def _paired_row(old: DiffSide, new: DiffSide) -> DiffRow:
-    start = Prefix.similarity(old.before, new.before)
-    end = Postfix.similarity(old.before[start:], new.before[start:])
+    start = Prefix.similarity(old.text, new.text)
+    end = Postfix.similarity(old.text[start:], new.text[start:])
     return DiffRow("changed", _split_line(old, start, end), _split_line(new, start, end))
 
 
 def _split_line(side: DiffSide, start: int, from_end: int) -> DiffSide:
-    text, end = side.before, len(side.before) - from_end
+    text, end = side.text, len(side.text) - from_end
     return DiffSide(side.number, text[:start], text[start:end], text[end:])

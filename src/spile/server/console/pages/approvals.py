@@ -1,7 +1,7 @@
 """The pages on which a person finds a call, and approves or rejects it."""
 
 import math
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -12,16 +12,14 @@ from starlette.responses import Response
 from spile.errors import SpileError
 from spile.gate.approvals.proposal_text import rejection_text
 from spile.gate.approvals.records import Approval, ApprovalDecision
-from spile.gate.approvals.service import no_such_approval
+from spile.server.console.access import find_approval
 from spile.server.console.approval_card import cards_of
+from spile.server.console.approval_search import list_approvals
 from spile.server.console.passphrase_attempts import PassphraseAttempts
 from spile.server.console.rendering import redirect
 from spile.server.console.request import ConsoleRequest
 from spile.tools.approval_recheck import recheck
 
-_MAX_RECENT = 20
-_MAX_MATCHES = 200  # among the settled ones
-_MAX_SEARCHED = 2_000
 _CHANGES_PER_PAGE = 200
 _GRANTS = {"30 minutes": 30, "2 hours": 120, "8 hours": 480}
 
@@ -33,36 +31,20 @@ async def show_list(request: ConsoleRequest) -> Response:
     """
     query, still_open = request.field("q"), await request.approvals()
     waiting = [each for each in still_open if each.state == "pending"]
-    limit = len(still_open) + (_MAX_SEARCHED if query else 10 * _MAX_RECENT)
-    newest = await request.approvals(only_open=False, limit=limit)
-    open_ids = {each.id for each in still_open}
-    settled = {each.id: each for each in newest if each.id not in open_ids}
-    with suppress(SpileError):  # an id is found however old it is
-        if query and (named := await _find(request, query)).id not in open_ids:
-            settled[named.id] = named
-    cards = await cards_of(request, [*still_open, *list(settled.values())[: None if query else _MAX_RECENT]])
-    cards = [each for each in cards if not query or each.matches(query)]
-    decided = [each for each in cards if each.approval.state != "pending"]
-    return await request.render(
-        "approvals",
-        waiting=waiting,
-        query=query,
-        matches=len(cards),
-        searched=limit if query and len(newest) >= limit else 0,
-        undecided=[each for each in cards if each.approval.state == "pending"],
-        decided=decided[: len(open_ids) + _MAX_MATCHES],
-        **(await _details(request, waiting[0]) if len(waiting) == 1 and not query else {}),
-    )
+    listing = await list_approvals(request, still_open, query)
+    details = await _details(request, waiting[0]) if len(waiting) == 1 and not query else {}
+    return await request.render("approvals", waiting=waiting, query=query, listing=listing, **details)
 
 
 async def show(request: ConsoleRequest, error: SpileError | None = None) -> Response:
     """The approval. With `page`, it shows that part of the whole list in place of the summary."""
-    details = await _details(request, await _find(request, request.path_id), request.number("page"))
+    details = await _details(request, await find_approval(request, request.path_id), request.number("page"))
     return await request.render("approval", error, **details)
 
 
 async def approve(request: ConsoleRequest) -> Response:
-    approval, service, user = await _find(request, request.path_id), request.gate.approvals, request.user
+    service, user = request.gate.approvals, request.user
+    approval = await find_approval(request, request.path_id)
     minutes = _GRANTS.get(request.field("grant"))
     grant = timedelta(minutes=minutes) if minutes else None
     try:
@@ -86,7 +68,8 @@ async def approve(request: ConsoleRequest) -> Response:
 
 async def reject(request: ConsoleRequest) -> Response:
     """Reject as the approver whose name and passphrase are typed, or with neither as the user."""
-    approval, service, user = await _find(request, request.path_id), request.gate.approvals, request.user
+    service, user = request.gate.approvals, request.user
+    approval = await find_approval(request, request.path_id)
     try:
         if request.fields.get("passphrase") or request.field("name") not in ("", user.approver):
             name, passphrase = _credentials(request)
@@ -103,7 +86,7 @@ async def reject(request: ConsoleRequest) -> Response:
 
 async def _details(request: ConsoleRequest, approval: Approval, page: int = 0) -> dict[str, Any]:
     """What the template of a whole card needs."""
-    service, identity, pages = request.gate.approvals, request.identity, 0
+    service, pages = request.gate.approvals, 0
     approval, unchecked = await recheck(request.toolbox, approval)
     proposal, rejections = approval.proposal, await service.earlier_rejections(approval)
     if page and proposal.has_list:
@@ -113,42 +96,34 @@ async def _details(request: ConsoleRequest, approval: Approval, page: int = 0) -
         changes = whole.changes[(page - 1) * _CHANGES_PER_PAGE : page * _CHANGES_PER_PAGE]
         approval = replace(approval, proposal=structs.replace(whole, changes=changes, has_list=True))
     (card,) = await cards_of(request, [approval])
-    # A name that is not listed may be a passphrase, and is never sent back.
-    name = request.field("name") if identity.lists_approver(request.field("name")) else ""
     return {
         "card": card,
         "unchecked": unchecked,
         "rejections": [
-            (each.id, rejection_text(each))
-            for each in rejections
-            if request.user.may_see(each.proposal, identity)
+            (each.id, rejection_text(each)) for each in rejections if request.may_see(each.proposal)
         ],
         "page": page if pages else 0,
         "pages": pages,
         "by_passphrase": proposal.level == "approve" and not _approves_by_sign_in(request, approval),
         "grants": list(_GRANTS) if proposal.grantable and proposal.level == "approve" else (),
-        "typed": _typed(request, name),
+        "typed": _typed(request),
     }
 
 
-def _typed(request: ConsoleRequest, name: str) -> dict[str, str]:
+def _typed(request: ConsoleRequest) -> dict[str, str]:
     """The form's values after a refused attempt. A link cannot fill them in."""
-    typed = {"name": name, "grant": request.field("grant"), "reason": _reason(request)}
-    typed = typed if request.http.method == "POST" else dict.fromkeys(typed, "")
-    return typed | {"name": typed["name"] or request.user.approver}
-
-
-async def _find(request: ConsoleRequest, approval_id: str) -> Approval:
-    """The approval with this id. One that the user may not see is reported as not found."""
-    approval = await request.gate.approvals.get(approval_id)
-    if not request.user.may_see(approval.proposal, request.identity):
-        raise no_such_approval(approval_id)
-    return approval
+    name = request.user.approver
+    if request.http.method != "POST":
+        return {"name": name, "grant": "", "reason": ""}
+    # A name that is not listed may be a passphrase, and is never sent back.
+    if request.identity.lists_approver(request.field("name")):
+        name = request.field("name")
+    return {"name": name, "grant": request.field("grant"), "reason": _reason(request)}
 
 
 def _approves_by_sign_in(request: ConsoleRequest, approval: Approval) -> bool:
     signed_in = request.gate.accepts_sign_in_approvals and not request.user.is_operator
-    return signed_in and request.user.may_approve(approval.proposal, request.identity)
+    return signed_in and request.may_approve(approval.proposal)
 
 
 def _reason(request: ConsoleRequest) -> str:

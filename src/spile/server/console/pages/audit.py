@@ -14,14 +14,15 @@ from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, Response
 
 from spile.errors import SpileError
+from spile.gate.audit.lines import OUTCOME_LABELS, outcome_label
 from spile.gate.audit.logged_call import NOTHING_WRITTEN, LoggedCall, LoggedTarget
 from spile.gate.audit.query import AuditQuery, AuditSearch, time_bound
 from spile.gate.audit.search_words import MAX_SEARCH_LENGTH
-from spile.server.console.audit_chart import CHARTED, OUTCOMES, PERIODS, draw_chart, outcome_label
-from spile.server.console.audit_export import write_export
-from spile.server.console.audit_keys import key_check_for
-from spile.server.console.audit_stats import AuditStats, failure_message
-from spile.server.console.pages.changes import find_change
+from spile.server.console.access import find_approval, find_change
+from spile.server.console.audit.chart import CHARTED, PERIODS, draw_chart
+from spile.server.console.audit.export import write_export
+from spile.server.console.audit.key_check import key_check_for
+from spile.server.console.audit.stats import AuditStats, failure_message
 from spile.server.console.request import ConsoleRequest
 from spile.tools.workspace import Workspace
 
@@ -44,7 +45,9 @@ async def show(request: ConsoleRequest) -> Response:
     query, entry, filters = _query(request), request.number("entry"), _filters(request)
     before = request.number("before") or (entry and entry + 1)
     search = _search(request, query if filters else replace(query, before_seq=before or None))
-    listed = await _read_calls(request, search, lambda calls: _list_page(calls, before, counts=bool(filters)))
+    listed = await _read_calls(
+        request, search, lambda calls: _list_page(calls, before, count_all=bool(filters))
+    )
     stats = request.toolbox.workspace.component(AuditStats)
     call_counts, chain = await asyncio.gather(stats.call_counts.get(), stats.chain.get())
     period = request.field("period") if request.field("period") in PERIODS else "day"
@@ -52,6 +55,11 @@ async def show(request: ConsoleRequest) -> Response:
     counted = AuditSearch(request.gate.audit, replace(query, outcome=None)).matches_call
     lines = [call.line for call, _ in listed.rows]
     kept = filters | ({"period": period} if period != "day" else {})
+
+    def link(**changed: object) -> str:
+        """The query string of this page, with some of its fields changed."""
+        return "?" + urlencode({name: value for name, value in (kept | changed).items() if value})
+
     return await request.render(
         "audit",
         listed=listed,
@@ -61,7 +69,7 @@ async def show(request: ConsoleRequest) -> Response:
         filters=filters,
         # A damaged line is noticed only if it holds the words, which may be a key that is withheld.
         unreadable=0 if query.search else search.unreadable,
-        open_approvals=await _openable({each.approval_id for each in lines}, request, _may_open_approval),
+        open_approvals=await _openable({each.approval_id for each in lines}, request, find_approval),
         open_changes=await _openable({each.change_id for each in lines}, request, find_change),
         chain=chain,
         failure=stats.chain.failure or stats.call_counts.failure,
@@ -69,14 +77,12 @@ async def show(request: ConsoleRequest) -> Response:
         period=period,
         periods=PERIODS,
         charted=CHARTED,
-        outcomes=OUTCOMES,
+        outcomes=OUTCOME_LABELS,
         outcome_label=outcome_label,
         nothing_written=NOTHING_WRITTEN,
         max_search_length=MAX_SEARCH_LENGTH,
         zone=f"{datetime.now().astimezone():%Z}",
-        link=lambda **changed: (
-            f"?{urlencode({name: text for name, text in (kept | changed).items() if text})}"
-        ),
+        link=link,
     )
 
 
@@ -116,7 +122,7 @@ def _search_lock(_: Workspace) -> asyncio.Lock:
     return asyncio.Lock()
 
 
-def _list_page(calls: Iterable[LoggedCall], before: int, *, counts: bool) -> _ListedCalls:
+def _list_page(calls: Iterable[LoggedCall], before: int, *, count_all: bool) -> _ListedCalls:
     listed = _ListedCalls()
     for call in calls:
         listed.total += 1
@@ -126,25 +132,21 @@ def _list_page(calls: Iterable[LoggedCall], before: int, *, counts: bool) -> _Li
             listed.rows.append((call, call.targets))
             continue
         listed.has_older = True
-        if not counts:
+        if not count_all:
             break
     return listed
 
 
 async def _openable(
-    ids: set[str], request: ConsoleRequest, opens: Callable[[ConsoleRequest, str], Awaitable[object]]
+    ids: set[str], request: ConsoleRequest, find: Callable[[ConsoleRequest, str], Awaitable[object]]
 ) -> set[str]:
     """Those of the ids that have a page for this user."""
     found = set()
     for each in filter(None, ids):
         with suppress(SpileError):
-            if await opens(request, each):
-                found.add(each)
+            await find(request, each)
+            found.add(each)
     return found
-
-
-async def _may_open_approval(request: ConsoleRequest, approval_id: str) -> bool:
-    return request.user.may_see((await request.gate.approvals.get(approval_id)).proposal, request.identity)
 
 
 def _filters(request: ConsoleRequest) -> dict[str, str]:
@@ -161,25 +163,27 @@ def _query(request: ConsoleRequest) -> AuditQuery:
         rule=request.field("rule"),
         since=_midnight(request, "from") or _moment(request, "since"),
         until=_midnight(request, "to", days_later=1) or _moment(request, "until"),
-        caller_id=None if request.user.sees_all_calls(request.identity) else request.user.caller.id,
+        caller_id=None if request.sees_all_calls else request.user.caller.id,
     )
 
 
 def _midnight(request: ConsoleRequest, name: str, days_later: int = 0) -> datetime | None:
-    if not (text := request.field(name)):
-        return None
-    try:
-        return time_bound(datetime.combine(date.fromisoformat(text) + timedelta(days_later), time()))
-    except (ValueError, OverflowError):
-        raise SpileError("invalid_argument", f"{text[:40]!r} is not a date such as 2025-03-31.") from None
+    def parse(text: str) -> datetime:
+        return datetime.combine(date.fromisoformat(text) + timedelta(days_later), time())
+
+    return _time_field(request, name, parse, "a date such as 2025-03-31")
 
 
 def _moment(request: ConsoleRequest, name: str) -> datetime | None:
+    return _time_field(request, name, datetime.fromisoformat, "a time such as 2025-03-31T14:00")
+
+
+def _time_field(
+    request: ConsoleRequest, name: str, parse: Callable[[str], datetime], expected: str
+) -> datetime | None:
     if not (text := request.field(name)):
         return None
     try:
-        return time_bound(datetime.fromisoformat(text))
-    except ValueError:
-        raise SpileError(
-            "invalid_argument", f"{text[:40]!r} is not a time such as 2025-03-31T14:00."
-        ) from None
+        return time_bound(parse(text))
+    except (ValueError, OverflowError):
+        raise SpileError("invalid_argument", f"{text[:40]!r} is not {expected}.") from None

@@ -1,25 +1,22 @@
 """The pages of a user's own writes, and of undoing one through the gate."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import cache, partial
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 from starlette.responses import Response
 
 from spile.core.caller import Caller
-from spile.core.plan import Change, FieldChange, SetTouch, ToolClient
-from spile.core.row_facts import PlanFacts
+from spile.core.plan import Change, ToolClient
 from spile.errors import SpileError
-from spile.gate.approvals.steps import ReadCheck, ShownStep, steps_of_change
+from spile.gate.approvals.shown_steps import ShownStep, steps_of_change
 from spile.gate.journal import JournalEntry
+from spile.server.console.access import caller_read_check, decider_read_check, find_change, readable_changes
 from spile.server.console.rendering import redirect
 from spile.server.console.request import ConsoleRequest
 from spile.store.records import fingerprint
-from spile.tools.undo import UNDO_TOOL as UNDO_TOOL
+from spile.tools.undo import UNDO_TOOL
 
 _PAGE_SIZE = 30
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -47,8 +44,7 @@ async def show_list(request: ConsoleRequest) -> Response:
 
 async def show(request: ConsoleRequest, error: SpileError | None = None) -> Response:
     [entry] = await _with_activations(request, [await find_change(request, request.path_id)])
-    may_read = cache(partial(request.gate.may_read, request.user.caller))
-    changes = readable_changes(request, entry.tool, entry.changes, entry.facts, may_read)
+    changes = readable_changes(request, entry.tool, entry.changes, entry.facts, caller_read_check(request))
     steps, counts = _steps(request, entry, changes), await _job_counts(request, entry)
     obstacles = _obstacles(error.details) if error else {}
     return await request.render("change", error, entry=entry, steps=steps, counts=counts, obstacles=obstacles)
@@ -78,41 +74,10 @@ async def undo(request: ConsoleRequest) -> Response:
     return redirect(f"/changes/{entry.id}")
 
 
-def readable_changes(
-    request: ConsoleRequest, tool: str, changes: Sequence[Change], facts: PlanFacts, may_read: ReadCheck
-) -> Sequence[Change]:
-    """The changes without the old values that a rule forbids the user to read.
-
-    Stored changes hold every old value, and a write must be no way round such a rule.
-    """
-    if request.user.is_operator:
-        return changes
-
-    def shown(change: Change, field: FieldChange) -> FieldChange:
-        row = facts.rows.get(change.target)
-        entity_set = row.entity_set if row else change.target.partition("(")[0]
-        if may_read(SetTouch(change.system, entity_set, "read", (field.field,))):
-            return field
-        return FieldChange(field.field) if tool == UNDO_TOOL else FieldChange(field.field, new=field.new)
-
-    return [replace(each, fields=tuple(shown(each, field) for field in each.fields)) for each in changes]
-
-
-async def find_change(request: ConsoleRequest, change_id: str) -> JournalEntry:
-    """A change that the user may open: their own, or one whose approval they may see."""
-    journal, user = request.gate.journal, request.user
-    if (entry := await journal.find(change_id)) and user.owns(entry.caller):
-        return entry
-    if entry and entry.approval_id:
-        with suppress(SpileError):
-            if user.may_see((await request.gate.approvals.get(entry.approval_id)).proposal, request.identity):
-                return entry
-    raise journal.no_such_change(change_id)
-
-
 def _steps(request: ConsoleRequest, entry: JournalEntry, changes: Sequence[Change]) -> list[ShownStep]:
-    check = request.gate.may_show if request.user.is_operator else request.gate.may_read
-    return steps_of_change(changes, entry.facts, cache(partial(check, request.user.caller)))
+    user = request.user
+    may_read = decider_read_check(request, user.caller) if user.is_operator else caller_read_check(request)
+    return steps_of_change(changes, entry.facts, may_read)
 
 
 def _obstacles(refusal: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -150,7 +115,7 @@ async def _undo_call(request: ConsoleRequest, entry: JournalEntry) -> tuple[str,
 
 
 async def _with_activations(request: ConsoleRequest, entries: Sequence[JournalEntry]) -> list[JournalEntry]:
-    """The entries once SAP has been asked about those that wait for an activation."""
+    """The entries, read again after asking SAP whether their inactive sources have been activated."""
     if not (sources := [source for each in entries for source in each.status.inactive]):
         return list(entries)
     from spile.tools.abap.undo import notice_activations

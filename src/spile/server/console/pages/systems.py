@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from starlette.responses import Response
 
 from spile.errors import SpileError
-from spile.server.console.connection_test import ConnectionTest, run_connection_test
+from spile.server.console.connection_report import ConnectionReport, report_connection
 from spile.server.console.request import ConsoleRequest
 from spile.settings.schema import Settings
 from spile.settings.systems import System
@@ -21,7 +21,7 @@ class SystemRow:
     open_for_writing: bool
 
 
-async def show_list(request: ConsoleRequest, test: ConnectionTest | None = None) -> Response:
+async def show_list(request: ConsoleRequest, report: ConnectionReport | None = None) -> Response:
     settings = request.toolbox.workspace.settings
     kinds = {
         "OData service": [*settings.services],
@@ -39,14 +39,14 @@ async def show_list(request: ConsoleRequest, test: ConnectionTest | None = None)
         for kind, named in kinds.items()
         for name in named
     ]
-    return await request.render("systems", rows=rows, settings=settings, test=test)
+    return await request.render("systems", rows=rows, settings=settings, report=report)
 
 
 async def check(request: ConsoleRequest) -> Response:
     name = request.field("name")
     if name not in request.toolbox.workspace.settings.systems:
         raise SpileError("not_found", f"There is no system {name[:100]!r}.")
-    return await show_list(request, await run_connection_test(request, name))
+    return await show_list(request, await report_connection(request, name))
 
 
 def _accepts_writes(settings: Settings, name: str) -> bool:

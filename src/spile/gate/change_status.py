@@ -1,6 +1,6 @@
-"""The state of a change, derived from how it ended and from the undos that followed it."""
+"""What has become of a change, derived from how it ended and from the undos that followed it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -10,8 +10,11 @@ from spile.core.plan import InactiveSource
 WriteOutcome = Literal["running", "done", "incomplete", "failed", "unknown"]
 ChangeState = Literal[WriteOutcome, "undone", "partly_undone", "undo_unknown", "in_force"]
 
+STOPPED_LABEL = "Stopped for approval"
+
 _UNCERTAIN: tuple[ChangeState, ...] = ("running", "unknown", "undo_unknown")
-_NOT_STANDING: tuple[ChangeState, ...] = ("failed", "undone", "unknown")
+_NOT_IN_FORCE: tuple[ChangeState, ...] = ("failed", "undone", "unknown")
+# Each state's label and explanation.
 _WORDS: dict[ChangeState, tuple[str, str]] = {
     "running": ("Not finished", "It is still running, or Spile was stopped before it ended."),
     "done": ("Done", ""),
@@ -26,6 +29,14 @@ _WORDS: dict[ChangeState, tuple[str, str]] = {
     ),
     "in_force": ("In force", "Its undo has been undone, so this change is in force again."),
 }
+
+
+def state_label(state: ChangeState) -> str:
+    return _WORDS[state][0]
+
+
+def inactive_names(sources: Iterable[InactiveSource]) -> str:
+    return ", ".join(dict.fromkeys(each.name for each in sources))
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +56,7 @@ class ChangeStatus:
         sent = [each for each in undos if each.state != "failed"]
         # An undo checks the data first, so a later one settles the doubt about an earlier one.
         counted = [each for each in sent[:-1] if each.state not in _UNCERTAIN] + sent[-1:]
-        states = {each.state for each in counted}
+        states = {each.state for each in counted}  # of the undos: `undone` means that one was reversed
         state: ChangeState
         if not states:
             state = "undone" if was_undone else self.outcome
@@ -53,8 +64,10 @@ class ChangeStatus:
             state = "incomplete" if self.outcome == "incomplete" else "in_force"
         elif states.intersection(_UNCERTAIN):
             state = "undo_unknown"
+        elif was_undone and states.isdisjoint(("undone", "partly_undone")):
+            state = "undone"
         else:
-            state = "undone" if was_undone and not states & {"undone", "partly_undone"} else "partly_undone"
+            state = "partly_undone"
         own = () if self.outcome == "failed" else self.inactive
         inactive = [source for each in counted for source in each.inactive] if counted else own
         return replace(self, state=state, inactive=inactive, undos=undos)
@@ -67,7 +80,7 @@ class ChangeStatus:
     @property
     def redone_by(self) -> str:
         """The id of the change that brought this one back, if that still stands."""
-        redos = [each.id for undo in self.undos for each in undo.undos if each.state not in _NOT_STANDING]
+        redos = [each.id for undo in self.undos for each in undo.undos if each.state not in _NOT_IN_FORCE]
         return redos[-1] if redos else ""
 
     @property
@@ -77,8 +90,8 @@ class ChangeStatus:
     @property
     def label(self) -> str:
         if self.needed_approval and self.state == "failed":
-            return "Stopped for approval"
-        return "Written as inactive; needs activating" if self.needs_activating else _WORDS[self.state][0]
+            return STOPPED_LABEL
+        return "Written as inactive; needs activating" if self.needs_activating else state_label(self.state)
 
     @property
     def explanation(self) -> str:
@@ -88,5 +101,5 @@ class ChangeStatus:
         if not self.needs_activating:
             return _WORDS[self.state][1]
         what = {"undone": "Its undo", "in_force": "The undo of its undo"}.get(self.state, "This undo")
-        names = ", ".join(dict.fromkeys(each.name for each in self.inactive))
+        names = inactive_names(self.inactive)
         return f"{what} was written as inactive, and takes effect only when {names} is activated."

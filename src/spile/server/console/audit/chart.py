@@ -8,24 +8,10 @@ from datetime import UTC, datetime, time, timedelta
 from functools import cache
 from itertools import count
 
-from spile.server.console.audit_stats import DAYS, SLOT_SECONDS, CallCounts, CallKind
+from spile.server.console.audit.stats import DAYS, SLOT_SECONDS, CallCounts, CallKind
 
 PERIODS = {"day": "24 hours", "week": "7 days", "month": f"{DAYS} days"}
-# The labels for `AuditLine.outcome`.
-OUTCOMES = {
-    "allow": "Allowed",
-    "deny": "Refused",
-    "dry_run": "Would be refused",
-    "approval_required": "Held for a person",
-    "error": "Error",
-    "approved": "Approved",
-    "rejected": "Rejected",
-    "used": "Approval used",
-    "revoked": "Grant ended",
-    "approval_refused": "Approval not accepted",
-    "job": "Job ended",
-}
-# Those of calls, from the bottom up, so that a few refusals stand on the axis and can be compared.
+# The outcomes of calls, from the bottom up, so that a few refusals stand on the axis and can be compared.
 CHARTED = ("deny", "dry_run", "approval_required", "error", "allow")
 _LABEL_EVERY = {"day": 6, "week": 1, "month": 7}
 _MIN_HEIGHT = 1.5  # one refusal among thousands of calls must still show
@@ -50,10 +36,6 @@ class CallChart:
     bars: list[ChartBar]
     ceiling: int
     totals: Counter[str]
-
-
-def outcome_label(outcome: str) -> str:
-    return OUTCOMES.get(outcome, outcome.replace("_", " ").capitalize())
 
 
 def draw_chart(call_counts: CallCounts, period: str, matches: Callable[[CallKind], bool]) -> CallChart:

@@ -1,4 +1,4 @@
-"""The console's test of a connection: the steps of `spile check`, as far as a user may see them."""
+"""What the console shows of a connection check: its steps, without addresses that the user may not see."""
 
 import re
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _PLAIN_CAUSES = {
 
 
 @dataclass(frozen=True, slots=True)
-class ConnectionTest:
+class ConnectionReport:
     """The steps that were tried on one system."""
 
     system: str
@@ -30,43 +30,43 @@ class ConnectionTest:
 
     @property
     def failures(self) -> list[CheckStep]:
-        return [step for step in self.steps if not step[1]]
+        return [step for step in self.steps if not step.passed]
 
     @property
-    def verdict(self) -> str:
+    def summary(self) -> str:
         if failures := self.failures:
-            return " ".join([f"Failed at the step “{failures[0][0]}”.", *(each[2] for each in failures)])
+            return " ".join(
+                [f"Failed at the step “{failures[0].name}”.", *(each.detail for each in failures)]
+            )
         return "Reachable. A read was answered." if self.has_read else "No step failed, but nothing was read."
 
 
-async def run_connection_test(request: ConsoleRequest, name: str) -> ConnectionTest:
+async def report_connection(request: ConsoleRequest, name: str) -> ConnectionReport:
     from spile.tools.connection_check import SKIPPED, connection_steps
 
     steps = [step async for step in connection_steps(request.toolbox, name, request.user.caller)]
-    last, passed, detail = steps[-1]
-    has_read = last == "read" and passed and not detail.startswith(SKIPPED)
-    if not request.user.sees_all_calls(request.identity):
-        hidden = await _address_pattern(request, name)
-        steps = [
-            (
-                step,
-                passed,
-                "" if passed else _PLAIN_CAUSES.get(step) or hidden.sub("(address hidden)", detail),
-            )
-            for step, passed, detail in steps
-        ]
-    return ConnectionTest(name, steps, has_read)
+    has_read = steps[-1].name == "read" and steps[-1].passed and not steps[-1].detail.startswith(SKIPPED)
+    if not request.sees_all_calls:
+        addresses = await _address_pattern(request, name)
+        steps = [_without_addresses(step, addresses) for step in steps]
+    return ConnectionReport(name, steps, has_read)
+
+
+def _without_addresses(step: CheckStep, addresses: re.Pattern[str]) -> CheckStep:
+    if step.passed:
+        return step._replace(detail="")
+    return step._replace(
+        detail=_PLAIN_CAUSES.get(step.name) or addresses.sub("(address hidden)", step.detail)
+    )
 
 
 async def _address_pattern(request: ConsoleRequest, name: str) -> re.Pattern[str]:
     """A pattern for each word that holds a URL, or the system's host, path, proxy, destination or file."""
     workspace = request.toolbox.workspace
     system, service = workspace.settings.systems[name], workspace.settings.services.get(name)
-    urls, names = (
-        [system.url or ""],
-        [system.destination, service and service.metadata and str(service.metadata)],
-    )
-    if system.url or system.destination or system.auth.service_key_file:
+    urls = [system.url or ""]
+    names = [system.destination, str(service.metadata) if service and service.metadata else None]
+    if system.has_address:
         with suppress(SpileError):
             route = await workspace.connection_of(name).route(request.user.caller)
             urls += [route.origin + route.path, route.proxy.url if route.proxy else ""]

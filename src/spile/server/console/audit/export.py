@@ -8,8 +8,8 @@ from typing import Any
 from spile.core.result_set import Column
 from spile.files.caller_files import writer_for
 from spile.files.writing import BATCH_ROWS
+from spile.gate.audit.lines import outcome_label
 from spile.gate.audit.logged_call import LoggedCall
-from spile.server.console.audit_chart import outcome_label
 
 _MAX_CELL_LENGTH = 16_000  # Excel takes 32,767 units of UTF-16
 _TEXTS = (

@@ -138,9 +138,8 @@ class AuditStats:
                 slot = int(call.time.timestamp()) // SLOT_SECONDS
                 if call.seq <= known.seq or slot < oldest:
                     break
-                fresh[slot][
-                    kind_of(call.type, call.caller_id, call.user, call.tool, call.rule, call.outcome)
-                ] += 1
+                kind = kind_of(call.type, call.caller_id, call.user, call.tool, call.rule, call.outcome)
+                fresh[slot][kind] += 1
         slots = {slot: counts for slot, counts in known.slots.items() if newest and slot >= oldest}
         slots |= {slot: counts + slots.get(slot, Counter()) for slot, counts in fresh.items()}
         self._counts = CallCounts(newest, slots)

@@ -4,7 +4,6 @@ import asyncio
 from contextlib import suppress
 from functools import cache
 
-from spile.core.caller import Caller
 from spile.core.plan import SetTouch
 from spile.errors import SpileError
 from spile.gate.audit.logged_call import KeyCheck
@@ -23,8 +22,7 @@ def key_check_for(workspace: Workspace, user: ConsoleUser) -> KeyCheck:
     was logged. A broken policy opens no key, as its edit may have been meant to close one.
     """
     loop, gate, settings = asyncio.get_running_loop(), workspace.gate, workspace.services.settings
-    reader = Caller(user.approver) if user.approver else user.caller
-    # Only a service's model tells whether one of these means a key.
+    # Only a service's model tells whether a hidden set, a redacted field or a rule's field concerns a key.
     needs_model = bool(settings.entity_deny or settings.redact_fields) or any(
         rule.effect != "allow" and rule.fields for rule in gate.policy.rules or ()
     )
@@ -39,13 +37,13 @@ def key_check_for(workspace: Workspace, user: ConsoleUser) -> KeyCheck:
         if gate.policy_fault:
             return False
         if model is None:
-            return not needs_model and gate.may_read(reader, SetTouch(service, entity_set, "read"))
+            return not needs_model and gate.may_read(user.reader, SetTouch(service, entity_set, "read"))
         try:
             row_type = resolve_scope(model, entity_set).type
         except SpileError:  # it is hidden
             return False
         touch = SetTouch(service, entity_set, "read", tuple(row_type.keys))
-        return row_type.withheld.keys().isdisjoint(row_type.keys) and gate.may_read(reader, touch)
+        return row_type.withheld.keys().isdisjoint(row_type.keys) and gate.may_read(user.reader, touch)
 
     @cache
     def model_of(service: str) -> Model | None:
