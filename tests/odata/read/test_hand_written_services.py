@@ -262,6 +262,16 @@ async def test_a_filtered_count_that_stops_at_500_is_not_passed_on(client_of):
         assert (await client.page(filter="ID le 700"))["count"] == 700
 
 
+@pytest.mark.parametrize("cap", [150, 500])
+@pytest.mark.parametrize("count_alone", ["right", "capped"])
+async def test_a_whole_count_that_stops_at_a_round_number_is_not_passed_on(client_of, cap, count_alone):
+    items = CarelessSet(sample_rows(900), inline_count="capped", count_alone=count_alone, cap=cap)
+    async with client_of(items) as client:
+        assert (await client.page())["count"] == 900
+        assert await client.total("count()") == (900, [])
+        assert str(cap) not in await client.agent.text("list_entity_sets", counts=True)
+
+
 async def test_a_count_that_rows_have_passed_is_not_trusted_again(client_of):
     async with client_of(CarelessSet(ROWS, inline_count="capped", cap=77)) as client:
         assert (await client.page(top=90))["count"] == 500

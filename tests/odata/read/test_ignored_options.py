@@ -90,7 +90,7 @@ async def test_a_count_of_just_the_page_is_not_believed(sample_system, tmp_path)
     with intercepting_proxy(sample_system.sales_url, count_the_page) as proxy:
         async with agent_for(tmp_path, proxy.url) as agent:
             assert (await agent.call("query_entity", entitySet="Orders"))["count"] == 500
-    assert proxy.requests[-1].path.endswith("/$count")
+    assert any(each.path.endswith("/$count") for each in proxy.requests)
 
 
 async def test_a_v4_service_is_checked_too(cap, tmp_path):

@@ -37,6 +37,7 @@ CALLS = [
 PROBED = [
     (1000, [{"search": "pump"}], 1, 1),  # more hits than one request fetches: is the count of the hits?
     (100, [{}], 1, 1),  # the count may stop there
+    (500, [{}], 1, 1),
     (1000, [{"measures": "count()"}], 1, 1),
     (500, [{"filter": "ID in (7,9999)"}], 1, 1),  # only the first value may have been read
     (500, [{"filter": "ID ge 500"}], 1, 2),
@@ -67,7 +68,7 @@ async def test_an_answer_that_needs_a_probe_costs_more_only_once(tmp_path, size,
 @pytest.mark.parametrize("linked", [False, True])
 async def test_a_well_behaved_service_gets_no_more_requests_than_before(tmp_path, linked):
     paging = {"page_limit": 40, "next_links": True} if linked else {}
-    sets = {f"Set{number}": CarelessSet(sample_rows(500), **paging) for number in range(len(CALLS))}
+    sets = {f"Set{number}": CarelessSet(sample_rows(499), **paging) for number in range(len(CALLS))}
     with careless_service(sets) as service:
         async with agent_for(tmp_path, service.url) as agent:
             await agent.text("describe_entity", entitySet="Set0")

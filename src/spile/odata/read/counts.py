@@ -20,10 +20,9 @@ Remainder = Literal["none", "more", "out of reach"]
 _COMMON_LIMITS = (100, 1000, 5000, 10_000)
 # The numbers at which a count is checked. Each costs one request for a list that really has so many rows.
 _COUNT_LIMITS = sorted(
-    {*_COMMON_LIMITS, 50, 200, 250, 255, 256, 512, 999, 1024, 2000, 2500, 4096, 9999}
+    {*_COMMON_LIMITS, 50, 150, 200, 250, 255, 256, 300, 400, 500, 512, 999, 1024, 2000, 2500, 4096, 9999}
     | {20_000, 25_000, 32_767, 50_000, 65_535, 99_999, 100_000, 1_000_000}
 )
-_FILTERED_COUNT_LIMITS = (150, 300, 400, 500)  # whole tables often have just so many rows
 _FEW_ROWS = 10  # no service limits a page to fewer
 _ROWS_LOOKED_AHEAD = 200  # some services filter after they page, so that one row would prove nothing
 
@@ -46,9 +45,7 @@ def may_be_capped(source: RowSource, count: int) -> bool:
 
 
 def _is_limit(source: RowSource, count: int) -> bool:
-    if count in _COUNT_LIMITS or ("count stops", count) in source.capabilities:
-        return True
-    return count in _FILTERED_COUNT_LIMITS and bool(source.conditions())
+    return count in _COUNT_LIMITS or ("count stops", count) in source.capabilities
 
 
 def count_is_surprising(source: RowSource, page: ResponsePage) -> bool:
