@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,32 @@ def read_text(file: Path) -> str:
     return text
 
 
+def syntax_hint(text: str, line: int, column: int) -> str:
+    """A sentence on what stands at a syntax error, if it is a usual slip. It quotes nothing secret."""
+    lines = text.split("\n")
+    before, rest = "".join(lines[: line - 1]) + lines[line - 1][: column - 1], lines[line - 1][column - 1 :]
+    if not text.strip():
+        return " It is empty."
+    if rest.startswith("```"):
+        return " Remove the lines with ```."
+    if rest.startswith(("//", "/*", "#")):
+        return " Remove the comment."
+    if rest.startswith(("}", "]")) and before.rstrip().endswith(","):
+        return " Remove the comma before this bracket."
+    if not rest[:1].isascii() and not rest[0].isalnum():
+        return f" Replace the {unicodedata.name(rest[0], 'special character').lower()} with a plain one."
+    return " Save it with LF or CRLF line ends." if rest.startswith("\r") and rest[1:] else ""
+
+
 def read_toml(file: Path) -> dict[str, Any]:
+    text = read_text(file)
     try:
-        return tomllib.loads(read_text(file))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = " Put a Windows path in single quotes." if "\\" in str(error) or "hex" in str(error) else ""
+        place = re.search(r"line (\d+), column (\d+)\)$", str(error))
+        hint = syntax_hint(text, int(place[1]), int(place[2])) if place else ""
+        if not hint and ("\\" in str(error) or "hex" in str(error)):
+            hint = " Put a Windows path in single quotes."
         raise SetupError(f"{file} is not valid TOML: {error}.{hint}") from None
 
 
@@ -51,7 +73,8 @@ def parse_json(text: str, source: object) -> Any:
     try:
         return json.loads(text, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
-        raise SetupError(f"{source} is not valid JSON: {error}.") from None
+        hint = syntax_hint(text, error.lineno, error.colno) if isinstance(error, json.JSONDecodeError) else ""
+        raise SetupError(f"{source} is not valid JSON: {error}.{hint}") from None
 
 
 def json_object(text: str, source: object) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from msgspec import inspect
 
 from spile.errors import SetupError, match_name, nearest
 from spile.gate.policy.model import Policy
-from spile.settings.files import COMMENT_KEY
+from spile.settings.files import COMMENT_KEY, syntax_hint
 from spile.settings.values import split_list
 from spile.util.globs import check_one_name
 from spile.util.spelling import is_near_miss
@@ -50,7 +50,8 @@ def parse_policy(text: str, source: Path) -> Policy:
     try:
         document = json.loads(text)
     except json.JSONDecodeError as error:
-        raise SetupError(f"{source}, line {error.lineno}: not valid JSON: {error.msg}.") from None
+        hint = syntax_hint(text, error.lineno, error.colno)
+        raise SetupError(f"{source}, line {error.lineno}: not valid JSON: {error.msg}.{hint}") from None
     except (RecursionError, ValueError):
         raise SetupError(f"{source}: the JSON is nested too deeply or holds too long a number.") from None
     lines: dict[JsonPath, int] = {}
