@@ -128,3 +128,38 @@ async def test_a_file_joins_the_real_runtime_s_integer_keys(cap, with_files):
             assert await rows(
                 agent, "SELECT count(*) FROM (FROM file('orders.xlsx') INTERSECT FROM Orders)"
             ) == [[count]]
+
+
+@pytest.mark.parametrize("units", ["-,,$,-", ",,EUR,kg", "[-],[text],[in 1000],(t)", "Unit,,,kWh", "-,,-,-"])
+async def test_a_row_of_units_is_no_data(sample_system, with_files, units):
+    content = f"ID,Name,Amount,Weight\n{units}\n1,a,10.5,2\n2,b,9,3\n".encode()
+    async with with_files(sample_system.sales_url, {"list.csv": content}) as agent:
+        answer = await agent.call("query_sql", sql="SELECT count(*), max(Amount) FROM file('list.csv')")
+    assert answer["rows"] == [[2, "10.5"]]
+    assert "Row 2 of list.csv holds units" in answer["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("row", "is_data"),
+    [
+        ("MATNR,NETPR,BRGEW", False),
+        ("Text,EUR,", False),
+        ("a,n/a,tbd", True),
+        ("a,free,", True),
+        (",n/a,", True),
+        ("a,free,2", True),
+    ],
+)
+async def test_a_second_header_is_refused_and_a_row_with_gaps_is_kept(
+    sample_system, with_files, row, is_data
+):
+    content = f"Name,Amount,Weight\n{row}\nb,10.5,2\nc,9,3\n".encode()
+    sql = "SELECT count(*) FROM file('list.csv')"
+    async with with_files(sample_system.sales_url, {"list.csv": content}) as agent:
+        if is_data:
+            assert await rows(agent, sql) == [[3]]
+        else:
+            assert (
+                "Row 2 of list.csv looks like a second"
+                in (await agent.error("query_sql", sql=sql))["message"]
+            )

@@ -144,14 +144,14 @@ def _is_rule(row: Sequence[Cell]) -> bool:
     return all(cell is None or (isinstance(cell, str) and _RULE.fullmatch(cell)) for cell in row)
 
 
-def _is_figure(cell: Cell) -> bool:
+def is_figure(cell: Cell) -> bool:
     return cell is not None and (not isinstance(cell, str) or bool(_FIGURE.fullmatch(cell.strip())))
 
 
 def _could_be_header(row: Sequence[Cell]) -> bool:
     """Whether a row holds only words, and is not a label with its value, such as `Plant: | Hamburg`."""
     labels = [str(cell).rstrip().endswith(":") for cell in row if cell is not None]
-    return not any(map(_is_figure, row)) and (all(labels) or not any(labels))
+    return not any(map(is_figure, row)) and (all(labels) or not any(labels))
 
 
 def _header_index(rows: Sequence[_NumberedRow], is_heading: HeadingCheck | None) -> int:
@@ -197,7 +197,7 @@ def _is_data(first: Sequence[Cell], body: Sequence[_NumberedRow]) -> bool:
     index, cell = next((index, cell) for index, cell in enumerate(first) if cell is not None)
     below = [row[index] for _, row in body[:1] if index < len(row)]
     shapes = {re.sub(r"\d+", "0", str(each)) for each in (cell, *below)}
-    return _is_figure(cell) or (bool(below) and len(shapes) == 1 and _has_digit([cell]))
+    return is_figure(cell) or (bool(below) and len(shapes) == 1 and _has_digit([cell]))
 
 
 def _heading(cell: Cell) -> str:
@@ -249,9 +249,9 @@ def _without_repeats_and_totals(
 
 def _is_total(label: str, row: Sequence[Cell], is_last: bool) -> bool:
     if not label.strip("* "):  # as SAP GUI marks a sum; a lone star in a full row is a value
-        return any(map(_is_figure, row)) and (label != "*" or None in row[1:-1])
+        return any(map(is_figure, row)) and (label != "*" or None in row[1:-1])
     is_named = is_last and bool(_TOTAL.fullmatch(label.strip()))
-    return is_named and sum(map(_is_figure, row)) == _filled(row) - 1 > 0
+    return is_named and sum(map(is_figure, row)) == _filled(row) - 1 > 0
 
 
 def _trim_padded_columns(header: Sequence[Cell], rows: Sequence[list[Cell]]) -> None:

@@ -9,6 +9,7 @@ from sqlglot import exp
 
 from spile.core.result_set import ResultSet
 from spile.errors import SpileError
+from spile.files.second_header import without_units_row
 from spile.sql.binding import TableName
 from spile.sql.engine.pool import EnginePool
 from spile.sql.execution import SqlResult, run_statement
@@ -64,7 +65,7 @@ class CallerTables:
         async with self._reading_file:
             if given not in self._files:
                 sheet = await self._call.workspace.files_of(self._call.caller).read_sheet(*given)
-                self._files[given] = await asyncio.to_thread(SheetTable, sheet)
+                self._files[given] = await asyncio.to_thread(SheetTable, without_units_row(sheet))
         return self._files[given]
 
 
