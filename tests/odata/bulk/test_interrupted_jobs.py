@@ -9,6 +9,7 @@ from uuid import uuid4
 
 import pytest
 
+from spile.demo.company import sales
 from spile.store import locks
 from tests.support.bulk import SHORT_LEASE_SECONDS, SHORT_TIMEOUT_MS, bulk, changes_in, counts, ended, undone
 from tests.support.cutting_proxy import cutting_proxy
@@ -144,6 +145,22 @@ async def test_rows_that_the_service_numbers_are_made_once(tmp_path, cut):
             assert (counts(answer), len(demo.rows("Customers"))) == (("done", 50, 0, 0), len(old) + 50)
             await undone(writer, answer)
         assert demo.rows("Customers") == old
+
+
+@pytest.mark.parametrize(("cut", "unknown"), [("before", 0), ("after", 1)])
+async def test_a_row_with_a_low_number_and_a_replaced_value_is_made_once(tmp_path, monkeypatch, cut, unknown):
+    numbers, save = iter(range(1, 9)), sales.SalesApplication.before_save
+
+    def in_low_range(self, set_name, row, is_new):
+        return save(self, set_name, row | {"CustomerID": f"{next(numbers):010}", "Name": "Checked"}, is_new)
+
+    with running_demo(orders=5) as demo:
+        monkeypatch.setattr(sales.SalesApplication, "before_save", in_low_range)
+        old = len(demo.rows("Customers"))
+        async with successor(tmp_path, demo.sales_url) as writer:
+            at_request(writer.proxy, 1, cut)
+            answer = await bulk(writer, "Customers", "create", [["Name", "Country"], ["New", "DE"]])
+        assert (len(demo.rows("Customers")), answer.get("unknown", 0)) == (old + 1, unknown)
 
 
 @pytest.mark.backends("simulator")

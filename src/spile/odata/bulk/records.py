@@ -87,6 +87,7 @@ class RowState(Struct, omit_defaults=True):
     time: float = 0
     reads: dict[str, RecordedRead] = {}
     newest: str | None = None  # the highest `key_rank` before a row with no known key was sent
+    set_size: int | None = None  # how many rows the set had then
     answered: bool = False  # the service has ended the request, with an error that proves nothing
 
 

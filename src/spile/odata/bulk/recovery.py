@@ -6,16 +6,16 @@ A row is sent again only if a read shows that the write did not happen. In doubt
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from spile.errors import SpileError
 from spile.odata.bulk.attempt import RowAttempt, concerns_all_rows, row_version
 from spile.odata.bulk.records import RowState
 from spile.odata.model import ACTIVE
 from spile.odata.paths import Scope
-from spile.odata.read.source import fetch
-from spile.odata.responses.payload import read_page
-from spile.odata.urls import parse_key, query_string, row_address, url_segment
+from spile.odata.read.source import RowSource
+from spile.odata.responses.payload import ResponsePage
+from spile.odata.urls import parse_key, row_address, url_segment
 from spile.odata.write.context import WriteContext
 from spile.odata.write.drafts import discard_request, has_drafts, is_draft
 from spile.odata.write.edits import RowEdit
@@ -49,26 +49,51 @@ def key_rank(row: BackendRow) -> str:
     return "".join(f"{len(text):04}{text}" for text in map(str, row_identity(row.scope, row.key)))
 
 
-async def newest_rows(
-    context: WriteContext, scope: Scope, count: int
-) -> tuple[list[BackendRow], bool] | None:
-    """The rows with the highest keys, and whether they are all rows. None if the service lists none so."""
+class NewestRows(NamedTuple):
+    """The rows of a set with the highest keys."""
+
+    rows: list[BackendRow]
+    are_all: bool
+    set_size: int | None  # as the service counts it
+
+
+async def newest_rows(context: WriteContext, scope: Scope, count: int) -> NewestRows | None:
+    """None if the service lists no rows in the order of their numbers."""
     if has_drafts(scope) or not scope.entity_set.topable:
         return None
-    options = {"$orderby": ",".join(f"{name} desc" for name in scope.type.keys), "$top": str(count)}
-    try:
-        target = url_segment(scope.entity_set.name) + query_string(options)
-        page = read_page((await fetch(context.session, context.model, target, [])).body, scope.model)
-    except SpileError as error:
-        if concerns_all_rows(error):
-            raise
+    source = _source(context, scope)
+    if (
+        page := await _highest_first(source, source.count_options() | source.paging_options(0, count))
+    ) is None:
         return None
     rows = decode_rows(scope, page.rows, {})
     ranks = [*map(key_rank, rows)]
     is_numbered = all(_NUMBER.fullmatch(str(value)) for row in rows for value in row.key.values())
     if not is_numbered or ranks != sorted(set(ranks), reverse=True):
         return None
-    return rows, len(rows) < count and not page.next_link
+    return NewestRows(rows, len(rows) < count and not page.next_link, page.count)
+
+
+def _source(context: WriteContext, scope: Scope) -> RowSource:
+    return RowSource(context.session, scope, url_segment(scope.entity_set.name), {}, _MAX_NEWEST_ROWS)
+
+
+async def _highest_first(source: RowSource, options: dict[str, str]) -> ResponsePage | None:
+    order = ",".join(f"{name} desc" for name in source.scope.type.keys)
+    try:
+        return await source.page({"$orderby": order} | options)
+    except SpileError as error:
+        if concerns_all_rows(error):
+            raise
+        return None
+
+
+async def _proven_size(context: WriteContext, scope: Scope, size: int | None) -> int | None:
+    """The size that the service gave, if its rows end there. A count may stop at a limit."""
+    if size is None:
+        return None
+    page = await _highest_first(_source(context, scope), {"$skip": str(max(size - 1, 0)), "$top": "2"})
+    return size if page and len(page.rows) == min(size, 1) else None
 
 
 async def examine(
@@ -108,10 +133,14 @@ async def _examine(attempt: RowAttempt) -> Finding:
 async def _examine_keyless(
     attempts: Mapping[int, RowAttempt], states: Sequence[RowState], context: WriteContext
 ) -> dict[int, Finding]:
-    """A new row is one that has the values sent, a key higher than any before, and no other owner."""
+    """A new row is one that has the values sent, a key higher than any before, and no other owner.
+
+    It may also have got a lower key and other values, so it is missing only if no lower row was added.
+    """
     steps = {index: each.step for index, each in attempts.items() if isinstance(each.step, RowStep)}
     scope = next(iter(steps.values())).edit.scope
-    rows, are_all = await newest_rows(context, scope, _MAX_NEWEST_ROWS) or ([], False)
+    rows, are_all, size = await newest_rows(context, scope, _MAX_NEWEST_ROWS) or ([], False, None)
+    size = await _proven_size(context, scope, size)
     owned = {state.rank for state in states}
     free = {rank: row for row in reversed(rows) if (rank := key_rank(row)) not in owned}
     findings: dict[int, Finding] = dict.fromkeys(attempts, "unclear")
@@ -126,6 +155,9 @@ async def _examine_keyless(
             break
     for index, before in newest.items():
         covered = are_all or (bool(rows) and key_rank(rows[-1]) <= before)
+        higher = sum(key_rank(row) > before for row in rows)
+        if size is None or size - higher != states[index].set_size:
+            continue
         # A newer row that matches nothing may be this one, with values that the service has replaced.
         if lacks_key(attempts[index]) and covered and not any(rank > before for rank in free):
             alike = await search_new_row(context, steps[index].edit)

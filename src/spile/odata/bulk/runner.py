@@ -97,9 +97,16 @@ class JobRunner:
             attempts = {
                 i: each for i, each in zip(indexes, planned, strict=True) if isinstance(each, RowAttempt)
             }
-            newest = await self._newest_rank(attempts.values())
+            newest, size = await self._newest_rank_and_size(attempts.values())
             sending = [
-                RowState(index, "sending", time=time.time(), reads=each.end_planning(), newest=newest)
+                RowState(
+                    index,
+                    "sending",
+                    time=time.time(),
+                    reads=each.end_planning(),
+                    newest=newest,
+                    set_size=size,
+                )
                 for index, each in attempts.items()
             ]
             lease.require_held()
@@ -133,14 +140,14 @@ class JobRunner:
         fields = self._approved.get(replace(touch, fields=()))
         return fields is not None and fields.issuperset(touch.fields)
 
-    async def _newest_rank(self, attempts: Iterable[RowAttempt]) -> str | None:
+    async def _newest_rank_and_size(self, attempts: Iterable[RowAttempt]) -> tuple[str | None, int | None]:
         for attempt in filter(lacks_key, attempts):
             if attempt.target and (
                 found := await newest_rows(self._context, attempt.target.scope, _NEWEST_ROWS_CHECKED)
             ):
-                return key_rank(found[0][0]) if found[0] else ""
+                return key_rank(found.rows[0]) if found.rows else "", found.set_size
             break
-        return None
+        return None, None
 
     async def _send(self, state: RowState, attempt: RowAttempt) -> RowState:
         index, requests = state.index, attempt.requests
