@@ -4,7 +4,7 @@ import asyncio
 import io
 import secrets
 import tempfile
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -17,7 +17,6 @@ from spile.core.caller import Caller
 from spile.core.result_set import Column, Row
 from spile.errors import SpileError, nearest
 from spile.files import limits
-from spile.files.cells import plain_values
 from spile.files.folder import FileFolder
 from spile.files.reading import read_grid
 from spile.files.sheet import EXPORT_ID, HeadingCheck, Sheet, find_table
@@ -72,20 +71,21 @@ class CallerFiles:
         return await _read_sheet(self.storage, await self.find(name), sheet, is_heading)
 
     async def read_as_exported(self, sheet: Sheet) -> Sheet | None:
-        """The table as it was exported, if the file is an export of which a copy is kept.
-
-        A file that has lost its ID or its name is known by its headings, if it resembles their last export.
-        """
+        """The table as it was exported, if the file has the ID or the name of an export with a copy."""
         kept = {each.name: each for each in await self.export_copies.list()}
-        if exported := await self._read_copy(_copy_name(sheet.export_id or sheet.file), kept):
-            return exported
-        if sheet.export_id or not (pointer := kept.get(_pointer_name(sheet.columns))):
-            return None
-        last = await self._read_copy((await _content(self.export_copies, pointer)).decode(), kept)
-        if last is None or not await asyncio.to_thread(_resembles, sheet, last):
-            return None
-        sheet.notes.append(f"{sheet.file} is taken for an edit of the last export with these columns.")
-        return last
+        return await self._read_copy(_copy_name(sheet.export_id or sheet.file), kept)
+
+    async def exports(
+        self, is_wanted: Callable[[Mapping[str, str]], bool], most: int
+    ) -> AsyncIterator[Sheet]:
+        """The copies of exports whose `origins` are wanted: up to `most`, newest first."""
+        kept = {each.name: each for each in await self.export_copies.list()}
+        for name in (each.removesuffix(_ORIGINS) for each in kept if each.endswith(_ORIGINS)):
+            origins = jsonio.decode(await _content(self.export_copies, kept[name + _ORIGINS]))
+            if is_wanted(origins) and (exported := await self._read_copy(name, kept)):
+                yield exported
+                if not (most := most - 1):
+                    return
 
     async def _read_copy(self, name: str, kept: Mapping[str, StoredFile]) -> Sheet | None:
         if name not in kept or name + _ORIGINS not in kept:
@@ -118,9 +118,7 @@ class CallerFiles:
             with path.open("rb") as content:
                 name = await self.storage.add(name, content)
                 if origins is not None:
-                    await self._keep_copy(
-                        export_id if writer.holds_about else name, content, columns, origins
-                    )
+                    await self._keep_copy(export_id if writer.holds_about else name, content, origins)
         return self.whereabouts(name)
 
     async def save_rows(
@@ -143,15 +141,9 @@ class CallerFiles:
             return {"file": name, "path": str(self.storage.path / name)}
         return {"file": name, "link": f"{self.page_url}/{quote(name, safe='')}"}
 
-    async def _keep_copy(
-        self, key: str, content: BinaryIO, columns: Sequence[Column], origins: Mapping[str, str]
-    ) -> None:
+    async def _keep_copy(self, key: str, content: BinaryIO, origins: Mapping[str, str]) -> None:
         content.seek(0)
-        parts = {
-            (copy := _copy_name(key)): content,
-            copy + _ORIGINS: io.BytesIO(jsonio.encode(origins)),
-            _pointer_name(each.name for each in columns): io.BytesIO(copy.encode()),
-        }
+        parts = {(copy := _copy_name(key)): content, copy + _ORIGINS: io.BytesIO(jsonio.encode(origins))}
         for name, part in parts.items():
             await self.export_copies.delete(name)
             await self.export_copies.add(name, part)
@@ -180,24 +172,6 @@ def writer_for(name: str, columns: Sequence[Column], scratch: Path, about: Mappi
 
 def _copy_name(key: str) -> str:
     return sha256(folded(key).encode()).hexdigest()[:32]
-
-
-def _pointer_name(headings: Iterable[str]) -> str:
-    """The name of the file that names the copy of the last export with these headings."""
-    return _copy_name("/".join(sorted(headings))) + ".last"
-
-
-def _resembles(sheet: Sheet, exported: Sheet) -> bool:
-    """Whether most cells are the export's in two columns: the key, which proves nothing, and one more."""
-
-    def is_kept(heading: str) -> bool:
-        now, before = (
-            plain_values(each.column(each.columns.index(heading)), each.decimal_mark)
-            for each in (sheet, exported)
-        )
-        return 2 * sum(map(set(before).__contains__, now)) >= len(now) > 0
-
-    return len([*islice(filter(is_kept, set(sheet.columns) & set(exported.columns)), 2)]) == 2
 
 
 async def _content(storage: FileStorage, file: StoredFile) -> bytes:

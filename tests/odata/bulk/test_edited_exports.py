@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.files.test_reading import workbook
 from tests.support.bulk import bulk, counts, undone
 from tests.support.harness import refusal
 from tests.support.writing import fresh_number
@@ -112,3 +113,43 @@ async def test_an_edit_in_a_column_that_is_no_field_is_refused(sales_writer, pro
         assert counts(await export.send("Old,120", f"Old,{saved}")) == ("done", 0, 5, 0)
     for edited in ("1200", "210"):
         assert "goal was edited" in (await refusal(export.send("Old,120", f"Old,{edited}")))["message"]
+
+
+@pytest.mark.backends("simulator")
+@pytest.mark.parametrize(
+    "headings",
+    [("ID", "price"), ("price", "name", "ID"), ("Code [ID]", "PRICE"), ("ID", "price", "category")],
+    ids=["removed", "reordered", "renamed", "added"],
+)
+async def test_a_renamed_export_with_other_columns_keeps_newer_values(sales_writer, products, headings):
+    await sales_writer.call("export_file", sql=f"select ID, name, price {products.where}", file="a.csv")
+    products.change(0, price="77.00")
+    await sales_writer.call("export_file", sql=f"select ID, name, price {products.where}", file="b.csv")
+    cells = {"price": [10, 11, 12, 13, 99], "name": ["Old"] * 5, "category": [products.category] * 5}
+    rows = zip(*(cells.get(each.lower(), products.keys) for each in headings), strict=True)
+    answer = await bulk(sales_writer, "Products", "update", [headings, *rows])
+    assert (counts(answer), products.values()) == (("done", 1, 4, 0), [77, 11, 12, 13, 99])
+
+
+@pytest.mark.backends("simulator")
+async def test_an_amount_is_skipped_if_a_currency_has_changed_that_the_file_lost(sales_writer, products):
+    await sales_writer.call("export_file", sql=f"select ID, price {products.where}", file="a.csv")
+    products.change(0, currency="USD")
+    rows = [["ID", "price"], *zip(products.keys, [99, 11, 12, 13, 14], strict=True)]
+    assert counts(await bulk(sales_writer, "Products", "update", rows)) == ("partial", 0, 4, 1)
+
+
+@pytest.mark.backends("simulator")
+async def test_an_outcome_file_saved_as_csv_is_no_export(sales_writer, products):
+    await sales_writer.call("export_file", sql=f"select ID, name, price {products.where}", file="a.csv")
+    products.change(0, price="77.00")
+    rows = [["(outcome)", "ID", "name", "price"], ["conflict", products.keys[0], "Old", 99]]
+    assert counts(await bulk(sales_writer, "Products", "update", rows)) == ("done", 1, 0, 0)
+
+
+@pytest.mark.backends("simulator")
+async def test_a_cover_sheet_is_refused_with_the_names_of_the_others(sales_writer, products):
+    export = await exported(sales_writer, "Products", f"select ID, name {products.where}")
+    export.path.with_name("book.xlsx").write_bytes(workbook([["Price list"]], [["ID", "name"]]))
+    error = await refusal(bulk(sales_writer, "Products", "update", file="book.xlsx"))
+    assert "also has 'Sheet2'" in error["message"]

@@ -93,6 +93,14 @@ class Baselines:
             elif target.path[0] not in read:
                 found.unseen.append(target.path[0])
             found.edited[target] = cell
+        for target in self._copied - cells.keys():  # the file may have lost the column of a unit
+            old = exported.values.get(target) if exported else None
+            if (
+                old
+                and target not in unreadable
+                and not self._is_same(target, old, value_at(row.values, target.path))
+            ):
+                outdated.add(target.name)
         if units := outdated & {self._properties[each].unit for each in found.edited}:
             found.changed += sorted(units)  # the amount was typed for another currency or unit
             found.since = "the export"

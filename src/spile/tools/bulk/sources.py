@@ -1,5 +1,7 @@
 """The two sources of a mass change's cells: a file, and a SELECT."""
 
+import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -8,13 +10,15 @@ from sqlglot import exp
 
 from spile.core.plan import SetTouch
 from spile.errors import SpileError
+from spile.files.caller_files import CallerFiles
 from spile.files.cells import convert_column
 from spile.files.sheet import CellError, Sheet
 from spile.odata import edm
 from spile.odata.bulk.checking import MAX_ROWS
-from spile.odata.bulk.columns import ColumnMatcher
+from spile.odata.bulk.columns import OUTCOME, ColumnMatcher
 from spile.odata.bulk.items import SourceTable
 from spile.odata.bulk.records import ChangeList
+from spile.odata.bulk.resemblance import shared_cells
 from spile.odata.model import Model, Property
 from spile.odata.paths import path_text
 from spile.odata.write.context import WriteContext
@@ -28,6 +32,7 @@ from spile.tools.definition import ToolCall
 from spile.tools.read.statements import prepare_statement, running
 
 _ROWS_PER_REPLY = 5_000
+_MAX_EXPORTS_COMPARED = 5
 
 
 @dataclass(slots=True)
@@ -60,15 +65,45 @@ async def read_file(
     files = call.workspace.files_of(call.caller)
     sheet = await files.read_sheet(name, sheet_name, matcher.is_heading)
     _check_size(len(sheet.rows), "file")
-    table = _table_of(sheet)
-    if exported := await files.read_as_exported(sheet):
-        own = f"{context.system.data_fingerprint}/{entity_set}/"
+    if sheet.notes and not any(map(matcher.is_heading, sheet.columns)):  # such as a cover sheet
+        try:
+            matcher.match(sheet.columns[0])
+        except SpileError as error:
+            error.message = " ".join((error.message, *sheet.notes))
+            raise
+    table, own = _table_of(sheet), f"{context.system.data_fingerprint}/{entity_set}/"
+    exported = await files.read_as_exported(sheet)
+    if exported := exported or await _closest_export(files, sheet, own, matcher, context.model):
         table.exported = _table_of(exported)
         table.copied_fields = {
             a: b.removeprefix(own) for a, b in exported.origins.items() if b.startswith(own)
         }
     export_digest = fingerprint(sheet.file, exported.export_id or repr(exported.rows)) if exported else ""
     return FileSource(table, fingerprint(sheet.columns, repr(sheet.rows)), sheet.notes, export_digest)
+
+
+async def _closest_export(
+    files: CallerFiles, sheet: Sheet, own: str, matcher: ColumnMatcher, model: Model
+) -> Sheet | None:
+    """The recent export that a file resembles most. `own` starts the origins of the set's fields."""
+    if sheet.export_id or OUTCOME in map(str.casefold, sheet.columns):
+        return None
+    named = {own + target.name for heading in sheet.columns for target in matcher.candidates(heading)}
+
+    def shares_fields(origins: Mapping[str, str]) -> bool:
+        return len(named.intersection(origins.values())) > 1  # the key, and one more
+
+    closest, most = None, 0
+    async for exported in files.exports(shares_fields, _MAX_EXPORTS_COMPARED):
+        shared = await asyncio.to_thread(shared_cells, _table_of(sheet), _table_of(exported), matcher, model)
+        if shared > most:
+            closest, most = exported, shared
+    if closest:
+        sheet.notes.append(
+            f"{sheet.file} is taken for an edit of an export that it resembles. "
+            "To write all its cells, read it with a SELECT."
+        )
+    return closest
 
 
 def _table_of(sheet: Sheet) -> SourceTable:
