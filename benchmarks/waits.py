@@ -50,7 +50,7 @@ async def abap_agent(sap: Sap, folder: Path) -> AsyncIterator[Agent]:
 async def first_and_repeated(open_agent: Opener, case: CallCase, folder: Path) -> list[Waits]:
     """The waits of a process's first call, with the model loaded, and of a second such call."""
     found = []
-    sequence._batch_worked.clear()  # which a new process would not know
+    sequence._batch_support.clear()  # which a new process would not know
     async with open_agent(folder) as agent:
         for _ in range(2):
             async with open_agent(folder) as helper:

@@ -129,7 +129,6 @@ ODATA: dict[str, CallCase] = {
     "delete_entity": _delete,
     "invoke_action": _plain("invoke_action", name="sendReminders", repeat=True),
     "invoke_action, on a row": _ship,
-    "invoke_action, on a row, once a $batch has worked": _after(_draft_create, _ship),
     "apply_changes, two updates": _plain("apply_changes", changes=_two_updates),
     "bulk_change, ten updates": _mass_update,
     "undo_change of an update": _undo(_update),

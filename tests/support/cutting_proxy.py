@@ -16,6 +16,12 @@ from spile.demo.http import SimulatedRequest
 Cut = Literal["before", "during", "after", "answering", "silence"]
 
 
+def is_write(request: SimulatedRequest) -> bool:
+    if request.path.endswith("$batch"):
+        return b"boundary=changeset" in request.body
+    return request.method not in ("GET", "HEAD")
+
+
 class CuttingProxy:
     """A proxy's record of requests, and the writes that it is to break."""
 
@@ -29,7 +35,7 @@ class CuttingProxy:
 
     @property
     def writes(self) -> list[SimulatedRequest]:
-        return [each for each in self.requests if each.method not in ("GET", "HEAD")]
+        return [each for each in self.requests if is_write(each)]
 
     def cut(self, how: Cut, write: int = 1) -> None:
         """Break the `write`-th write from now."""
@@ -37,7 +43,7 @@ class CuttingProxy:
 
     def admit(self, request: SimulatedRequest) -> Cut | None:
         self.requests.append(request)
-        if request.method in ("GET", "HEAD"):
+        if not is_write(request):
             return None
         self.before_write()
         return self._cuts.pop(len(self.writes), None)

@@ -140,6 +140,8 @@ class Dialect:
     """The response to a V2 create is the row as stored, so it need not be read back."""
     create_may_skip_draft: bool = False
     """A POST makes a draft for certain only if it says `IsActiveEntity: false`."""
+    logs_failed_requests: bool = False
+    """Administrators watch a log of failed requests, so none is sent to see where a batch stops."""
     localized_fields: bool = False
     """A field that the `localized` navigation also has is read translated, but written untranslated."""
 
@@ -267,6 +269,7 @@ DIALECTS = (
         v2_ranges_are_inclusive=True,
         search_covers_to_many=False,
         exact_decimal_totals=True,
+        logs_failed_requests=True,
     ),
     Dialect(
         "cap",

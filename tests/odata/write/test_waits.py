@@ -10,6 +10,7 @@ import pytest
 from spile.demo.http import SimulatedResponse
 from spile.store.database import Database
 from tests.support.abap import approved
+from tests.support.cutting_proxy import is_write
 from tests.support.gate import identity
 from tests.support.harness import refusal
 from tests.support.intercepting_proxy import intercepting_proxy
@@ -110,30 +111,41 @@ async def test_the_first_request_does_not_wait_for_the_store(ready, new_customer
 
 async def test_the_steps_of_a_draft_share_a_batch(ready, sales_direct, new_quote, backend_name):
     waits = await waits_of(ready.update("Quotes", new_quote, {"title": "New"}))
-    # V2 goes on after a step that fails, so its activation has to wait for the answer to the change.
-    assert waits.count == (3 if backend_name == "v4" else 4), waits
+    # Gateway's V2 goes on after a step that fails, so its activation waits for the answer to the change.
+    assert waits.count == (4 if backend_name == "simulator" else 3), waits
     assert state(sales_direct, new_quote) == ("New", False)
 
 
-async def test_an_action_goes_with_its_read_back_once_a_batch_has_worked(ready, new_quote, new_order):
-    await ready.update("Quotes", new_quote, {"title": "New"})
-    call = {"name": "ship", "entitySet": "Orders", "key": new_order}
-    waits = await waits_of(ready.call("invoke_action", **call))
-    assert waits.count == 2, waits
-    assert (await ready.call("invoke_action", **call))["repeated"]
+async def test_each_action_after_the_first_goes_with_its_read_back(ready, sales_direct):
+    for expected in 3, 2:
+        key = sales_direct.send("POST", "Orders", {"ID": fresh_number()})["ID"]
+        call = {"name": "ship", "entitySet": "Orders", "key": key}
+        waits = await waits_of(ready.call("invoke_action", **call))
+        assert waits.count == waits.requests == expected, waits
+        assert (await ready.call("invoke_action", **call))["repeated"]
     assert (await ready.error("invoke_action", **call, repeat=True))["code"] != "outcome_unknown"
 
 
+async def test_actions_work_where_no_batch_does(behind, sales_direct):
+    async with behind(for_batches(lambda request, forward: FIREWALL)) as writer:
+        for _ in range(2):
+            key = sales_direct.send("POST", "Orders", {"ID": fresh_number()})["ID"]
+            for repeated in None, True:
+                answer = await writer.call("invoke_action", name="ship", entitySet="Orders", key=key)
+                assert answer.get("repeated") is repeated
+    assert (len(writer.proxy.writes), sum(map(is_batch, writer.proxy.requests))) == (2, 1)
+
+
 @cap_only
-async def test_each_etag_of_a_draft_is_read_with_the_step_before(projects_writer, backend_name):
+async def test_each_etag_of_a_draft_is_read_with_the_step_before(projects_writer):
     key = (await projects_writer.create("Trips", {"name": "North"}))["row"]["ID"]
     waits = await waits_of(projects_writer.update("Trips", key, {"name": "South"}))
-    assert waits.count == (5 if backend_name == "v4" else 6), waits
+    assert waits.count == 5, waits
 
 
 @pytest.mark.parametrize(
     "answer",
-    [*(reply(status, {}) for status in (200, 400, 403, 404, 405, 501)), FIREWALL],
+    [*(reply(status, {}) for status in (200, 302, 400, 403, 404, 405, 500, 501, 502)), FIREWALL],
     ids=lambda it: it.status,
 )
 async def test_a_refused_batch_is_tried_once(behind, sales_direct, new_quote, answer):
@@ -141,7 +153,7 @@ async def test_a_refused_batch_is_tried_once(behind, sales_direct, new_quote, an
         for title in "New", "Newer":
             await writer.update("Quotes", new_quote, {"title": title})
             assert state(sales_direct, new_quote) == (title, False)
-    assert sum(map(is_batch, writer.proxy.writes)) == 1
+    assert sum(map(is_batch, writer.proxy.requests)) == 1
 
 
 @pytest.mark.parametrize("answer", [CRASH, FIREWALL], ids=["500", "firewall"])
@@ -158,11 +170,23 @@ async def test_an_activation_whose_answer_is_replaced_is_not_sent_again(
     assert is_activation(writer.proxy.writes[-1])
 
 
+async def test_a_row_that_gets_its_key_on_activation_is_not_called_missing(behind):
+    def numbering_late(request, forward):
+        if request.method == "GET" and "IsActiveEntity=true" in request.path:
+            return reply(404, {})
+        response = forward(request)
+        return FIREWALL if is_activation(request) else response
+
+    async with behind(numbering_late) as writer:
+        error = await refusal(writer.create("Quotes", {"title": "Late"}))
+    assert (error["code"], "Nothing was activated" in error["message"]) == ("outcome_unknown", False)
+
+
 @pytest.mark.parametrize("cut", ["before", "after"])
 async def test_a_batch_whose_connection_breaks_leaves_no_draft(
     ready, sales_direct, new_quote, cut, backend_name
 ):
-    ready.proxy.cut(cut, 2 if backend_name == "v4" else 3)
+    ready.proxy.cut(cut, 3 if backend_name == "simulator" else 2)
     error = await refusal(ready.update("Quotes", new_quote, {"title": "New"}))
     assert error["code"] == "outcome_unknown"
     assert state(sales_direct, new_quote) == ("New" if cut == "after" else "Old", False)
@@ -180,13 +204,25 @@ async def test_a_change_that_fails_in_the_batch_activates_nothing(behind, sales_
     assert state(sales_direct, new_quote) == ("Old", False)
 
 
-@pytest.mark.backends("v4")
-async def test_a_service_that_goes_on_after_a_failed_change_is_not_believed(behind, new_quote):
-    def going_on(request, forward):
-        request.headers["Prefer"] = "odata.continue-on-error"
-        return with_bad_change(request, forward)
+def going_on(request, forward):
+    request.headers["Prefer"] = "odata.continue-on-error"
+    return with_bad_change(request, forward)
 
+
+@cap_only
+async def test_a_service_that_goes_on_after_a_failure_activates_no_half_changed_draft(
+    behind, sales_direct, new_quote
+):
     async with behind(for_batches(going_on)) as writer:
+        error = await refusal(writer.update("Quotes", new_quote, {"title": "New", "items": []}))
+    assert "Nothing was activated" in error["message"]
+    assert not any(map(is_activation, writer.proxy.writes))
+    assert len(sales_direct.get(f"Quotes(ID={new_quote},IsActiveEntity=true)?$expand=items")["items"]) == 2
+
+
+@cap_only
+async def test_a_service_that_goes_on_although_the_probe_stopped_is_not_believed(behind, new_quote):
+    async with behind(lambda it, forward: going_on(it, forward) if is_write(it) else forward(it)) as writer:
         error = await refusal(writer.update("Quotes", new_quote, {"title": "New"}))
     assert (error["code"], "Nothing was activated" in error["message"]) == ("outcome_unknown", False)
 
@@ -230,11 +266,10 @@ async def test_completing_an_approval_reads_the_row_once(tmp_path, services_url,
 
 
 async def test_the_new_children_of_a_draft_share_a_batch(ready, sales_direct, backend_name):
-    for probes in 1, 0:
+    for token_waits in 1, 0:
         data = {"title": (title := f"Q{fresh_number()}"), "items": [{"quantity": 1}] * 10}
         waits = await waits_of(ready.create("Quotes", data))
-        # The first call also fetches a token, and tries a batch with a read.
-        assert waits.count == (2 if backend_name == "v4" else 3) + 2 * probes, waits
+        assert waits.count == (3 if backend_name == "simulator" else 2) + token_waits, waits
         [quote] = [each for each in sales_direct.rows("Quotes?$expand=items") if each["title"] == title]
         assert len(quote["items"]) == 10
 

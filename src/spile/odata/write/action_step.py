@@ -121,10 +121,12 @@ class ActionStep(WriteStep):
 
     async def send_without_changeset(self) -> bool:
         """Send the action with the read that must follow it, to tell a repeat of this call later."""
-        if self.row is None or not (sequence := RequestSequence(self.context)).joins:
+        if self.row is None:
             return False
+        sequence, scope = RequestSequence(self.context), self.row.scope
         await sequence.add(self._request)
-        self.after = await sequence.send_and_read(self.row.scope, self.address, [])
+        found = await sequence.send_and_read(scope, self.address, [])
+        self.after = found or await sequence.probe(scope, self.address)
         return True
 
     async def finish(self) -> None:

@@ -98,11 +98,11 @@ async def send_changeset(
 
 
 async def send_in_order(
-    session: Session, model: Model, writes: Sequence[ODataRequest], read: ODataRequest | None
+    session: Session, model: Model, writes: Sequence[ODataRequest], reads: Sequence[ODataRequest]
 ) -> list[ODataResponse] | ODataResponse:
-    """Send a changeset for each write, then the read. Returns their responses, or the batch's refusal."""
+    """Send a changeset for each write, then the reads. Returns their responses or the batch's refusal."""
     changesets = [{number: each} for number, each in enumerate(writes, 1)]
-    response = await _post_batch(session, model, [*changesets, read] if read else changesets)
+    response = await _post_batch(session, model, [*changesets, *reads])
     if not proves_success(response.as_http()):
         return response
     if not response.headers.get("content-type", "").lower().startswith("multipart/"):

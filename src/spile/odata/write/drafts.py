@@ -36,6 +36,7 @@ from spile.odata.write.serializer import (
     row_request,
     upload_request,
 )
+from spile.util.concurrency import both
 
 # Without PreserveChanges, an edit overwrites another user's draft once their lock has expired.
 _ACTION_PARAMETERS = {"PreserveChanges": True, "SideEffectsQualifier": ""}
@@ -93,15 +94,15 @@ class DraftCycle:
         self._edit = edit
         self._paths = paths
         self._actions = edit.scope.entity_set.draft or Draft()
-        self._sequence = RequestSequence(context, self._is_still_open)
-        self._is_activating = False
+        self._sequence = RequestSequence(context)
         self._untouched: BackendRow | None = None  # the draft, until a step may have changed its ETag
 
     async def run(self, keep: bool) -> BackendRow:
         """Open, fill and activate the draft. Returns the active row, or the draft if it is to be kept."""
-        draft = await self._open()
-        # Gateway's V2 answers with what the service's code returned, whose ETag may not be the stored one.
-        self._untouched = draft if draft.scope.model.version == 4 else None
+        edit = self._edit
+        active_address = row_address(edit.scope, edit.key) if edit.before else ""
+        draft, _ = await both(self._open(), self._sequence.probe(edit.scope, active_address))
+        self._untouched = draft if returns_stored_row(draft.scope.model) else None
         try:
             await self._write_changes(draft)
             if keep or not is_draft(draft):
@@ -156,11 +157,8 @@ class DraftCycle:
 
     async def _write_changes(self, draft: BackendRow) -> None:
         context, edit, address = self._context, self._edit, row_address(draft.scope, draft.key)
-        paths = self._paths if edit.before else []
-        # A read of the draft shows whether its children can be written in a batch.
-        found = await self._sequence.try_batch(draft.scope, address, paths) if edit.children else None
         if edit.before and edit.children:  # a child's draft may have a key of its own
-            draft = self._untouched = found or await context.read(draft.scope, address, paths)
+            draft = self._untouched = await context.read(draft.scope, address, self._paths)
         await self._apply(edit, draft, address)
 
     async def _apply(self, edit: RowEdit, row: BackendRow, address: str) -> None:
@@ -210,10 +208,10 @@ class DraftCycle:
         edit = self._edit
         if not edit.before:
             edit.key = draft.key | {ACTIVE: True}
-        self._is_activating, model, stored = True, draft.scope.model, None
+        stored = None
         try:
             await self._add(activation)
-            if self._paths or not returns_stored_row(model):
+            if self._paths or not returns_stored_row(draft.scope.model):
                 address = row_address(edit.scope, edit.key)
                 stored = await self._sequence.send_and_read(edit.scope, address, self._paths)
             await self._sequence.send()
@@ -232,11 +230,7 @@ class DraftCycle:
         self.read_back = stored if stored and stored.key == active.key else None
         return active
 
-    async def _is_still_open(self) -> bool:
-        """Whether the draft is still ours to change."""
-        return not (self._is_activating and await self._was_activated(in_doubt=True))
-
-    async def _was_activated(self, in_doubt: bool = False) -> bool:
+    async def _was_activated(self) -> bool:
         """Whether the active row has changed.
 
         Our draft locked it, so only the activation can have changed it. Any draft after that is not ours.
@@ -245,7 +239,7 @@ class DraftCycle:
         try:
             row = await context.find(edit.scope, row_address(edit.scope, edit.key), self._paths)
         except SpileError:
-            return in_doubt
+            return False
         before = context.visible_state(edit.before.walk()) if edit.before else None
         return row is not None and context.visible_state(row.walk()) != before
 
