@@ -29,6 +29,8 @@ async def run_once(settings, work):
 async def test_a_new_store_gets_its_tables_even_when_processes_start_together(tmp_path, store, by_migrations):
     def inspect(connection):
         context = MigrationContext.configure(connection, opts={"version_table": tables.VERSION_TABLE})
+        for name, table in tables.metadata.tables.items():  # Alembic's comparison ignores the order
+            assert [each["name"] for each in sql.inspect(connection).get_columns(name)] == table.c.keys()
         return context.get_current_revision(), compare_metadata(context, tables.metadata)
 
     def back_to_no_revision(connection):

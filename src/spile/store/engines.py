@@ -15,7 +15,10 @@ from spile.store.tables import REVISION, VERSION_TABLE, metadata
 _POSTGRES_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
 # Alembic's own table, in the form that it gives it.
 _version = sql.Table(
-    VERSION_TABLE, sql.MetaData(), sql.Column("version_num", sql.String(32), primary_key=True)
+    VERSION_TABLE,
+    sql.MetaData(),
+    sql.Column("version_num", sql.String(32)),
+    sql.PrimaryKeyConstraint("version_num", name=f"{VERSION_TABLE}_pkc"),
 )
 
 

@@ -33,9 +33,9 @@ journal = Table(
     Column("summary", LargeBinary, nullable=False),
     Column("undo", LargeBinary),
     Column("undoes", Text, index=True),  # the change that it reverses
-    Column("was_undone", Boolean),  # its undos once reversed all of it
     Column("approval", Text, index=True),  # under which it ran
     Column("awaited_approval", Text, index=True),  # for which it stopped, after it had begun
+    Column("was_undone", Boolean),  # its undos once reversed all of it
     Column("failure", LargeBinary),
     Column("inactive", LargeBinary),  # the sources that an undo wrote, until they are activated
 )
