@@ -114,8 +114,11 @@ async def test_a_page_whose_rows_keep_changing_says_so(tmp_path, grows):
     assert SHIFT_NOTE in (await ids_while_changing(tmp_path, 330, 9, grows, next_links=True))["notes"]
 
 
-async def test_a_change_between_pages_that_are_cut_at_an_odd_size_is_noted(tmp_path):
-    assert SHIFT_NOTE in (await ids_while_changing(tmp_path, 130, 9, False, page_limit=37))["notes"]
+@pytest.mark.parametrize("grows", [True, False])
+@pytest.mark.parametrize("count", ["right", "none"])
+async def test_a_change_between_pages_that_are_cut_at_an_odd_size_is_noted(tmp_path, grows, count):
+    page = await ids_while_changing(tmp_path, 130, 1, grows, page_limit=37, inline_count=count)
+    assert (SHIFT_NOTE in page["notes"], ids(page)[-1]) == (True, 130)
 
 
 async def test_rows_with_lists_are_not_read_by_the_thousand(sales, tmp_path):

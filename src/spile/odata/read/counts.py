@@ -105,9 +105,12 @@ async def remainder_after(
     else:
         after, alone = await look_ahead(), None
     if after and after.rows:
-        known = set(map(identify, page.rows))
-        fresh = [raw for raw in after.rows if identify(raw) not in known]
-        if len(fresh) < len(after.rows):
+        shown, later = list(map(identify, page.rows)), list(map(identify, after.rows))
+        known = set(shown)
+        fresh = [each for each in later if each not in known]
+        repeated = len(later) - len(fresh)
+        # Only the page's last rows come again if as many were added before them.
+        if repeated and (repeated >= len(shown) or later[:repeated] != shown[-repeated:]):
             source.capabilities["skip"], after = False, None
         if fresh:
             if count == len(page.rows) and not may_be_capped(source, count):

@@ -19,7 +19,7 @@ from spile.odata.read.long_pages import SHIFT_NOTE
 from spile.odata.read.ordering import Row, Sort, merge_sorted, parse_order, tie_breakers
 from spile.odata.read.query import PageQuery, QueryPage
 from spile.odata.read.scan import AnySink, Progress, scan, too_many_rows
-from spile.odata.read.source import RowSource, identity_fields
+from spile.odata.read.source import RowSource, identity_fields, row_identifier
 from spile.odata.responses.errors import BackendError
 from spile.odata.responses.payload import RawRow
 from spile.odata.selection import Selection
@@ -261,8 +261,10 @@ async def read_rows(
     """All the rows that a query asks for, also from a service that sends fewer at a time."""
     page = latest = await run(query, progress)
     while latest.more and latest.rows and (read := len(page.rows)) < query.top:
-        latest = await run(replace(query, skip=query.skip + read, top=query.top - read), progress)
-        if page.count and latest.count not in (None, page.count):
+        overlap = int(len(latest.rows) > 1)  # the last row is read again, to show whether rows have shifted
+        start, identify = read - overlap, row_identifier(query.selection)
+        latest = await run(replace(query, skip=query.skip + start, top=query.top - start), progress)
+        if overlap and list(map(identify, latest.raws[:1])) != [identify(page.raws[-1])]:
             query.source.add_note(SHIFT_NOTE)
-        page = replace(latest, raws=page.raws + latest.raws, rows=page.rows + latest.rows)
+        page = replace(latest, raws=page.raws + latest.raws[overlap:], rows=page.rows + latest.rows[overlap:])
     return page
