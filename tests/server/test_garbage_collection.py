@@ -9,17 +9,17 @@ from spile.server import garbage_collection
 
 def test_the_threshold_grows_with_the_running_calls_and_falls_once_their_peak_is_old(monkeypatch):
     monkeypatch.setattr(garbage_collection, "_PEAK_SECONDS", 3600)
-    pace = garbage_collection.CollectorPace()
-    with pace:
+    threshold = garbage_collection.GcThreshold()
+    with threshold:
         within_call = gc.get_threshold()[0]
     for_one, *older = gc.get_threshold()
     assert within_call > for_one
-    with pytest.raises(ValueError), pace, pace, pace:
+    with pytest.raises(ValueError), threshold, threshold, threshold:
         raise ValueError
-    with pace:
+    with threshold:
         pass
     assert gc.get_threshold() == (3 * for_one, *older)
     monkeypatch.setattr(garbage_collection, "_PEAK_SECONDS", -1)
-    with pace:
+    with threshold:
         pass
     assert gc.get_threshold() == (for_one, *older)

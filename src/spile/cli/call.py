@@ -24,7 +24,7 @@ from spile.util import jsonio
 class TerminalClient(ToolClient):
     """The client of a call from the command line. It asks at the terminal, and cannot ask in a pipe."""
 
-    patience_seconds = math.inf  # a job would stop when the command ends
+    job_wait_seconds = math.inf  # a job would stop when the command ends
 
     def __init__(self, prints_rows: bool, show_progress: ShowProgress | None = None) -> None:
         self.takes_result_sets = prints_rows

@@ -211,7 +211,7 @@ class ToolClient:
     """The client of a tool call, for progress and confirmations. This base class supports neither."""
 
     takes_result_sets = False  # it prints rows itself, so they are neither folded nor fitted
-    patience_seconds: float = 25  # after which a job answers that it is running; clients give up at 30 or 60
+    job_wait_seconds: float = 25  # after which a job answers that it is running; clients give up at 30 or 60
 
     def has_answer(self, approval_id: str) -> bool:
         """Whether the call comes with the user's answer to the prompt for this approval."""

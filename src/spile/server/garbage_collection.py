@@ -1,4 +1,4 @@
-"""The pace of Python's garbage collector while calls run.
+"""The threshold of Python's garbage collector, which rises with the number of calls that run.
 
 At its fixed default, a hundred calls at once spend a quarter of their CPU on having their live objects
 searched. A high fixed threshold would instead keep the garbage of hundreds of calls, attachments included.
@@ -13,8 +13,8 @@ _THRESHOLD_WITHIN_CALL = 20_000  # until a call ends: thousands of rows are live
 _PEAK_SECONDS = 1
 
 
-class CollectorPace:
-    """A context for each running call, which scales the collector's threshold to their recent peak."""
+class GcThreshold:
+    """A context manager that each call enters. It scales the threshold to the recent peak of calls."""
 
     def __init__(self) -> None:
         self._running = self._peak = 0

@@ -36,7 +36,8 @@ def result(answer: Answer, *, with_app: bool = False) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text=answer.text)]
     if answer.attachment:
         content.append(_attachment_block(answer.attachment))
-    return types.CallToolResult(content=content, _meta=page_facts(answer) or None if with_app else None)
+    facts = page_facts(answer) if with_app else {}
+    return types.CallToolResult(content=content, _meta=facts or None)
 
 
 def _attachment_block(attachment: Attachment) -> types.ContentBlock:

@@ -28,7 +28,7 @@ from spile.core.plan import Answer
 from spile.errors import SpileError
 from spile.server import mcp_messages
 from spile.server.elicitation import InputRequired, McpClient
-from spile.server.garbage_collection import CollectorPace
+from spile.server.garbage_collection import GcThreshold
 from spile.server.instructions import instructions
 from spile.server.logon_offer import LogonOffers
 from spile.telemetry.tracing import trace_context
@@ -51,7 +51,7 @@ class McpServer(Server[Any]):
         self._toolbox = toolbox
         self._caller_of = caller_of or (lambda ctx: local_caller())
         self._logon_offers = LogonOffers()
-        self._collector_pace = CollectorPace()
+        self._gc_threshold = GcThreshold()
         self._bus = InMemorySubscriptionBus()
         # Older clients do not subscribe: whoever has listed the tools is told when they change.
         self._listeners: LRUCache[object, ServerSession] = LRUCache(settings.max_sessions)
@@ -101,7 +101,7 @@ class McpServer(Server[Any]):
     ) -> types.CallToolResult | types.InputRequiredResult:
         carrier = dict(ctx.request.headers.items() if ctx.request else (), **(ctx.meta or {}))
         try:
-            with self._collector_pace, trace_context(carrier.get("traceparent"), carrier.get("tracestate")):
+            with self._gc_threshold, trace_context(carrier.get("traceparent"), carrier.get("tracestate")):
                 answer = await self._call_offering_logon(ctx, params)
         except InputRequired as needed:
             return needed.result

@@ -167,7 +167,7 @@ class SetReader:
         except (BackendError, TooManyRows):  # the read itself reports it, if keys do not help
             return
         self.size = inf if page.count is None else page.count
-        sources[0].note_count(page.count)
+        sources[0].remember_count(page.count)
         if not page.more:
             self._whole, self.totals = page.rows, None
             self._keep(sources)

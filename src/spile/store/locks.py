@@ -60,18 +60,16 @@ class LockStore:
         self._process = new_id()
 
     @asynccontextmanager
-    async def hold(
-        self, names: Iterable[str], patience: float = 0, busy: str = _BUSY
-    ) -> AsyncIterator[Lease]:
+    async def hold(self, names: Iterable[str], timeout: float = 0, busy: str = _BUSY) -> AsyncIterator[Lease]:
         """Hold the named locks. They are taken all at once or not at all, so writers cannot deadlock.
 
-        It waits for `patience` seconds, or else for as long as a write can take, and then says `busy`.
+        It waits for `timeout` seconds, or else for as long as a write can take, and then raises `busy`.
         """
         lease = Lease(await asyncio.to_thread(self._keys, names))
         if not lease.keys:
             yield lease
             return
-        await self._acquire(lease, patience or self._timeout_seconds + LEASE_SECONDS, busy)
+        await self._acquire(lease, timeout or self._timeout_seconds + LEASE_SECONDS, busy)
         renewing = asyncio.create_task(self._keep_renewing(lease))
         try:
             yield lease
@@ -90,8 +88,8 @@ class LockStore:
             raise StoreDownError from None
         return frozenset(digest(name.encode()).hexdigest() for name in names)
 
-    async def _acquire(self, lease: Lease, patience: float, busy: str) -> None:
-        deadline, pause = time.monotonic() + patience, _FIRST_POLL_SECONDS
+    async def _acquire(self, lease: Lease, timeout: float, busy: str) -> None:
+        deadline, pause = time.monotonic() + timeout, _FIRST_POLL_SECONDS
         while not await self._database.run(partial(self._try_acquire, lease), lock=LEASES_LOCK):
             if time.monotonic() > deadline:
                 raise SpileError("conflict", busy)

@@ -183,7 +183,7 @@ async def test_a_job_outlasts_its_call_and_goes_on_at_another_replica(
     products, shared = new_products(300), {"database_url": database_url, "state_key": "k" * 32}
     async with successor(tmp_path / "b", proxy, **shared) as second:
         async with successor(tmp_path / "a", proxy, **shared) as first:
-            first.client.patience_seconds = 0
+            first.client.job_wait_seconds = 0
             sql = f"select ID, price + 1000 as price {products.where}"
             answer = await first.call("bulk_change", entitySet="Products", op="update", sql=sql)
             assert answer["state"] == "running"

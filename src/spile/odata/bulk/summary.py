@@ -9,7 +9,6 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from spile.core.plan import Change, FieldChange, SetTouch
-from spile.odata import edm
 from spile.odata.bulk.attempt import RowAttempt
 from spile.odata.bulk.records import ChangeList
 from spile.odata.paths import Scope
@@ -19,7 +18,7 @@ from spile.odata.write.planner import describe_step
 from spile.odata.write.reporting import merge_touches
 from spile.odata.write.row_facts import FactsCollector
 from spile.odata.write.row_step import RowStep
-from spile.odata.write.rows import foreign_keys
+from spile.odata.write.rows import number_fields
 from spile.util import jsonio
 from spile.util.text import shortened
 
@@ -100,17 +99,11 @@ class ListSummary:
         """The numbers that can be added up, and that the caller may read with their unit."""
         context, name = self._context, scope.entity_set.name
         if name not in self._amounts:
-            kind = (context.visible_scope(scope) or scope).type
-            links = {
-                each for link in kind.navigations.values() for each in foreign_keys(scope.model, kind, link)
-            }
+            visible = context.visible_scope(scope) or scope
             self._amounts[name] = [
                 each.name
-                for each in kind.properties.values()
-                if not each.collection
-                and edm.family(scope.model, each) in edm.NUMBER_FAMILIES
-                and each.name not in (*kind.keys, *links)
-                and (not each.unit or each.unit in kind.properties)
+                for each in number_fields(visible)
+                if (not each.unit or each.unit in visible.type.properties)
                 and context.may_read(
                     SetTouch(context.service_name, name, "read", (*filter(None, (each.name, each.unit)),))
                 )

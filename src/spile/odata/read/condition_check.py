@@ -9,7 +9,7 @@ and a note names the doubt.
 import asyncio
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain, product
+from itertools import chain
 from typing import Literal
 
 from spile.errors import SpileError
@@ -20,7 +20,7 @@ from spile.odata.paths import Path, path_text
 from spile.odata.read.capabilities import verifiable_paths
 from spile.odata.read.filter_terms import Condition, TextSearch, conditions_of
 from spile.odata.read.local_filter import LocalFilter
-from spile.odata.read.ordering import Row, Sort
+from spile.odata.read.ordering import Row
 from spile.odata.read.source import SAMPLE_ROWS, Probe, RowSource, list_options
 from spile.odata.responses.payload import ResponsePage
 from spile.odata.selection import Selection
@@ -34,9 +34,9 @@ class ConditionCheck:
     """One read's check that the service applies its filter and its search."""
 
     def __init__(self, source: RowSource) -> None:
-        self._asked = source
+        self.asked = source  # with all of the call's conditions
         self.conditions = conditions_of(source)
-        self._search = TextSearch(source) if source.search else None
+        self.search = TextSearch(source) if source.search else None
         self._found: dict[Condition | TextSearch, Treatment] = {}
         self.source = source  # with only the conditions that are sent
         self.leave_out_refused()
@@ -44,21 +44,21 @@ class ConditionCheck:
     def leave_out_refused(self) -> None:
         """Stop sending what the service is known to refuse, as far as its restrictions allow."""
         for condition in self._sent:
-            if not self._asked.accepts(("$filter", condition.shape)) and self._may_send(
+            if not self.asked.accepts(("$filter", condition.shape)) and self._may_send(
                 self._without([condition])
             ):
                 self._found[condition] = "refused"
-        if self._search and not self._asked.accepts("$search"):
-            self._found[self._search] = "refused"
+        if self.search and not self.asked.accepts("$search"):
+            self._found[self.search] = "refused"
         self.source = self._sent_source()
 
     def _sent_source(self) -> RowSource:
         unsent = [each for each, found in self._found.items() if found in ("refused", "misread")]
         if not unsent:
-            return self._asked
-        search = {} if self._search in unsent else self._asked.search
+            return self.asked
+        search = {} if self.search in unsent else self.asked.search
         kept = [each for each in self.conditions if each not in unsent]
-        return replace(self._asked, filter=all_of(*kept), search=search)
+        return replace(self.asked, filter=all_of(*kept), search=search)
 
     @property
     def _sent(self) -> list[Condition]:
@@ -70,13 +70,13 @@ class ConditionCheck:
 
     @property
     def _local_search(self) -> TextSearch | None:
-        return self._search if self._search and self._found.get(self._search) in _VERBS else None
+        return self.search if self.search and self._found.get(self.search) in _VERBS else None
 
     @property
     def faults(self) -> list[tuple[str, str]]:
         """What Spile applies in the service's place, and why: such as `("ignores", "filter")`."""
         named = [
-            (_VERBS[found], "search" if each is self._search else "filter")
+            (_VERBS[found], "search" if each is self.search else "filter")
             for each, found in self._found.items()
             if found in _VERBS
         ]
@@ -84,13 +84,13 @@ class ConditionCheck:
 
     def with_fields(self, selection: Selection) -> Selection:
         """The selection with the fields that rows are held against or filtered by."""
-        source = self._asked
+        source = self.asked
         paths: list[Path] = [path for each in self._local for path in each.fields]
         analytical = source.scope.type.semantics == "aggregate"  # one more dimension would split its totals
         if not analytical:
             paths += verifiable_paths(source, [path for each in self.conditions for path in each.fields])
-        if self._search and (self._local_search or (source.may_ignore_options and not analytical)):
-            paths += self._search.fields
+        if self.search and (self._local_search or (source.may_ignore_options and not analytical)):
+            paths += self.search.fields
         return selection.with_paths(paths)
 
     def _without(self, left_out: Iterable[object]) -> list[Condition]:
@@ -102,12 +102,12 @@ class ConditionCheck:
         if conditions == self.conditions:
             return True
         return self._meets_restrictions(all_of(*conditions)) or not self._meets_restrictions(
-            self._asked.filter
+            self.asked.filter
         )
 
     def _meets_restrictions(self, condition: Filter | None) -> bool:
         try:
-            check_restrictions(self._asked.scope, condition)
+            check_restrictions(self.asked.scope, condition)
         except SpileError:
             return False
         return True
@@ -118,11 +118,15 @@ class ConditionCheck:
     def _replacing(self, condition: Condition, variant: Condition) -> list[Condition]:
         return [variant if each is condition else each for each in self._sent]
 
+    def source_with(self, condition: Condition, variant: Condition) -> RowSource:
+        """The source with a variant in place of one of its conditions."""
+        return self._filtered_by(self._replacing(condition, variant))
+
     def _variants(self, condition: Condition, nodes: Iterable[Node | None]) -> Iterable[Condition]:
         variants = (Condition(condition.model, node) for node in nodes if node)
         return (each for each in variants if self._may_send(self._replacing(condition, each)))
 
-    def _excluding(self, condition: Condition, row: Row) -> Condition | None:
+    def variant_excluding(self, condition: Condition, row: Row) -> Condition | None:
         """A variant of the condition that leaves this row out."""
         upper = condition.operator in ("lt", "le")
         bounds = [
@@ -131,7 +135,7 @@ class ConditionCheck:
             if each.operator in ORDERINGS and (each.operator in ("lt", "le")) != upper
             if each.shares_field_with(condition)
         ]
-        restricted = self._asked.scope.entity_set.filter_restrictions
+        restricted = self.asked.scope.entity_set.filter_restrictions
         opposite = (
             None
             if any(path_text(path) in restricted for path in condition.fields)
@@ -152,10 +156,10 @@ class ConditionCheck:
         before = dict(self._found)
         unsettled = [each for each in self.conditions if each not in self._found]
         questioned = {each: wrong for each in unsettled if (wrong := list(filter(each.questions, rows)))}
-        checks = [self._inquire(selection, questioned, rows)] if questioned else []
-        if self._search and self._search not in self._found and self._asked.may_ignore_options:
-            checks.append(self._check_search(selection, self._search, rows))
-        if first and self._asked.model.dialect.hand_coded_filters and self._asked.may_ignore_options:
+        checks = [self._find_ignored(selection, questioned, rows)] if questioned else []
+        if self.search and self.search not in self._found and self.asked.may_ignore_options:
+            checks.append(self._check_search(selection, self.search, rows))
+        if first and self.asked.model.dialect.hand_coded_filters and self.asked.may_ignore_options:
             others = [
                 each for each in unsettled if each not in questioned and each.operator not in ("", "eq")
             ]
@@ -165,19 +169,23 @@ class ConditionCheck:
         if all(found in (before.get(each), "in doubt") for each, found in self._found.items()):
             return True
         self.source = self._sent_source()
-        _withdraw_unread_notes(self._asked, self.conditions)  # the fault may be why no row came
+        _withdraw_unread_notes(self.asked, self.conditions)  # the fault may be why no row came
         return False
+
+    def is_in_doubt(self, condition: Condition) -> bool:
+        """Whether rows have contradicted a condition that is still sent."""
+        return condition in self._found
 
     def _doubt(self, subject: Condition | TextSearch, note: str) -> None:
         if self._found.setdefault(subject, "in doubt") == "in doubt":
-            self._asked.add_note(note)
+            self.asked.add_note(note)
 
     async def _check_search(self, selection: Selection, search: TextSearch, rows: Sequence[Row]) -> None:
         """A service may search more text than its rows show, or inexactly. But it cannot find nonsense."""
-        capabilities = self._asked.capabilities
+        capabilities = self.asked.capabilities
         if capabilities.get("search") or all(map(search.matches, rows)):
             return
-        if (page := await self._search_for_nothing(selection, search)) is None:
+        if (page := await self.search_for_nothing(selection, search)) is None:
             self._doubt(
                 search, "In doubt: some rows do not show the search words, and the service may ignore search."
             )
@@ -186,26 +194,26 @@ class ConditionCheck:
         else:
             capabilities["search"] = True
 
-    async def _search_for_nothing(self, selection: Selection, search: TextSearch) -> ResponsePage | None:
-        page = await self.source.probe(*self._search_probe(selection, search))
+    async def search_for_nothing(self, selection: Selection, search: TextSearch) -> ResponsePage | None:
+        page = await self.source.probe(*self.search_probe(selection, search))
         if page and not page.rows:
             self.source.capabilities["counts", "search"] = not page.count
         return page
 
-    def _search_probe(self, selection: Selection, search: TextSearch) -> Probe:
+    def search_probe(self, selection: Selection, search: TextSearch) -> Probe:
         source = replace(self.source, search=search.for_nothing)
         return Probe("search", list_options(source, selection) | source.count_options())
 
     async def _check_operator(self, selection: Selection, condition: Condition, rows: Sequence[Row]) -> None:
         """Look for code that reads one value of a list or range as `eq`. It loses rows, and the rest fit."""
-        capabilities, capability = self._asked.capabilities, ("reads", condition.shape)
+        capabilities, capability = self.asked.capabilities, ("reads", condition.shape)
         if condition.varies_in(rows):
             capabilities[capability] = True
         known = capabilities.get(capability)
         if known or (not rows and known is False and self._leave_out(condition)):
             return
         if not rows:
-            self._asked.add_note(_unread_note(condition))
+            self.asked.add_note(_unread_note(condition))
             return
         ends = condition.values[:1] + condition.values[1:][-1:]
         only = next((each for each in ends if condition.has_only(each, rows)), None)
@@ -217,7 +225,7 @@ class ConditionCheck:
         variants = self._variants(condition, widened(condition.model, condition.root, only))
         if (wider := next((each for each in variants if each.outcomes(rows[0]) == {True}), None)) is None:
             return
-        source = self._filtered_by(self._replacing(condition, wider))
+        source = self.source_with(condition, wider)
         page = await source.probe(capability, list_options(source, selection))
         if page is None:
             note = (
@@ -242,15 +250,15 @@ class ConditionCheck:
         if not self._may_send(self._without(joined)):
             return False
         self._found |= dict.fromkeys(joined, "misread")
-        self._asked.capabilities["reads", condition.shape] = False
+        self.asked.capabilities["reads", condition.shape] = False
         return True
 
-    async def _inquire(
+    async def _find_ignored(
         self, selection: Selection, questioned: dict[Condition, list[Row]], rows: Sequence[Row]
     ) -> None:
         """Decide for each condition that rows contradict whether the service ignores it."""
-        capabilities = self._asked.capabilities
-        witnesses: dict[Condition, Row] = {}
+        capabilities = self.asked.capabilities
+        sample_rows: dict[Condition, Row] = {}
         for condition, wrong in questioned.items():
             if condition in self._found:  # it was left out with another
                 continue
@@ -265,22 +273,22 @@ class ConditionCheck:
             if known or (excluded and len(wrong) < len(rows)):
                 self._found[condition] = "ignored"
             else:
-                witnesses[condition] = wrong[0]
+                sample_rows[condition] = wrong[0]
         # A service that ignores one condition may ignore those too that no row can contradict.
         unseen = {
             each: rows[0]
             for each in self.conditions
             if each not in self._found and each not in questioned and not each.is_shown_in(rows[0])
         }
-        if not (witnesses := unseen | witnesses) or "misread" in map(self._found.get, questioned):
+        if not (sample_rows := unseen | sample_rows) or "misread" in map(self._found.get, questioned):
             return
         blank = {each for each in questioned if each.is_blank_in(rows)}
         # No row shows such a value, so it may be an input, or the name of a code.
         unmet = blank | {
             each for each, wrong in questioned.items() if each.names_a_text and len(wrong) == len(rows)
         }
-        are_ignored = await self._are_ignored(selection, witnesses, bool(blank), unmet)
-        for condition, ignored in zip(witnesses, are_ignored, strict=True):
+        are_ignored = await self._are_ignored(selection, sample_rows, bool(blank), unmet)
+        for condition, ignored in zip(sample_rows, are_ignored, strict=True):
             if ignored:
                 self._found[condition] = "ignored"
                 capabilities["applies", condition.shape] = False
@@ -295,10 +303,10 @@ class ConditionCheck:
                 self._doubt(condition, note)
 
     async def _are_ignored(
-        self, selection: Selection, witnesses: dict[Condition, Row], all_fields: bool, unmet: set[Condition]
+        self, selection: Selection, sample_rows: dict[Condition, Row], all_fields: bool, unmet: set[Condition]
     ) -> list[bool | None]:
         """Compare the answer with those for other values and for no condition. None means unknown."""
-        scope = self._asked.scope
+        scope = self.asked.scope
         if all_fields and scope.type.semantics != "aggregate":  # an input may change values, and not the rows
             selection = Selection(scope)
             selection.add_all_fields()
@@ -315,14 +323,14 @@ class ConditionCheck:
             return page and (page.count, sorted(repr(selection.decode(raw)) for raw in page.rows))
 
         def varied(condition: Condition) -> list[Condition] | None:
-            variant = self._excluding(condition, witnesses[condition])
+            variant = self.variant_excluding(condition, sample_rows[condition])
             return self._replacing(condition, variant) if variant else None
 
         asked, bare, with_others, left_out = await asyncio.gather(
             answer("as asked", self._sent),
             answer("left out", [] if len(self._sent) > 1 else None),
-            asyncio.gather(*(answer(("varied", each.shape), varied(each)) for each in witnesses)),
-            asyncio.gather(*(answer("left out", self._without([each])) for each in witnesses)),
+            asyncio.gather(*(answer(("varied", each.shape), varied(each)) for each in sample_rows)),
+            asyncio.gather(*(answer("left out", self._without([each])) for each in sample_rows)),
         )
 
         def is_ignored(condition: Condition, other: object, without: object) -> bool | None:
@@ -335,124 +343,11 @@ class ConditionCheck:
             # Every row may rightly meet it, so that only another value shows it to be ignored.
             return None if other is None and condition in unmet else True
 
-        return list(map(is_ignored, witnesses, with_others, left_out))
-
-    def forget_proofs(self) -> None:
-        """Have the conditions that the service was seen to apply proven again."""
-        capabilities = self._asked.capabilities
-        for proof in product(("applies", "counts"), self._shapes):
-            if capabilities.get(proof):
-                del capabilities[proof]
-
-    def unproven(self, row: Row, complete: bool) -> list[Condition]:
-        """The conditions that decide about rows or fields not in hand, and are not known to be applied."""
-        source = self._asked
-        return [
-            each
-            for each in (self.conditions if source.may_ignore_options else ())
-            if not source.capabilities.get(("applies", each.shape))
-            if not (complete and each.is_shown_in(row))
-            if self._can_be_proven(each)
-        ]
-
-    def _can_be_proven(self, condition: Condition) -> bool:
-        return any(
-            not path[-1].member.bookkeeping for path in verifiable_paths(self._asked, condition.fields)
-        )
-
-    @property
-    def names_keys(self) -> bool:
-        """Whether the filter has values for each key field, so that its rows are likely to be few."""
-        named = {path_text(each.fields[0]) for each in self.conditions if each.operator in ("eq", "in")}
-        return bool(keys := self._asked.scope.type.keys) and named.issuperset(keys)
-
-    def likely_probes(self, selection: Selection, sorts: Sequence[Sort]) -> list[Probe]:
-        """The probes that a first page will need if rows follow it, on each condition's first use."""
-        source = self._asked
-        probes = [
-            self._variant_probe(each, variant, selection, sorts, 0)[0]
-            for each in self.conditions
-            if source.is_first_use(("applies", each.shape)) and self._can_be_proven(each)
-            if each.operator != "ne"  # its variant takes a row's own value
-            if not each.is_yes_or_no  # its variant may take in most of a table, too much to read on a guess
-            if (variant := self._excluding(each, _row_at_bound(each)))
-        ]
-        if self._search and source.is_first_use(("counts", "search")):
-            probes.append(self._search_probe(selection, self._search))
-        return probes
-
-    def _variant_probe(
-        self, condition: Condition, variant: Condition, selection: Selection, sorts: Sequence[Sort], skip: int
-    ) -> tuple[Probe, Selection]:
-        source = self._filtered_by(self._replacing(condition, variant))
-        selection = selection.with_paths(verifiable_paths(source, condition.fields))
-        options = list_options(source, selection, sorts) | source.count_options()
-        return Probe(("applies", condition.shape), options, skip, sample=SAMPLE_ROWS), selection
-
-    async def is_applied(
-        self,
-        condition: Condition,
-        selection: Selection,
-        sorts: Sequence[Sort],
-        skip: int,
-        row: Row,
-        count: int | None,
-    ) -> bool | None:
-        """Whether the service applies a condition that the page at `skip` happens to fit; None if unknown.
-
-        The page is asked for again with a variant that leaves out its first `row`.
-        """
-        # With no value in hand to exclude, `ne` is asked for as it is, with its field.
-        unseen = condition.operator == "ne" and not condition.is_shown_in(row)
-        if (variant := condition if unseen else self._excluding(condition, row)) is None:
-            return True
-        capabilities = self._asked.capabilities
-        probe, selection = self._variant_probe(condition, variant, selection, sorts, skip)
-        if (page := await self.source.probe(*probe)) is None:
-            return None
-        in_doubt = condition in self._found  # its rows contradict a variant just as they do the condition
-        if not in_doubt and any(variant.contradicts(selection.decode(raw)) for raw in page.rows):
-            return False
-        capabilities[probe.name] = True
-        capabilities["counts", condition.shape] = unseen or not count or page.count != count
-        return True
-
-    async def search_is_applied(self, selection: Selection, complete: bool) -> bool | None:
-        """Whether the service searches, and so also in the rows not in hand; None if unknown."""
-        capabilities = self._asked.capabilities
-        proven = complete or not self._asked.may_ignore_options or ("counts", "search") in capabilities
-        if not self._search or proven:
-            return True
-        page = await self._search_for_nothing(selection, self._search)
-        return None if page is None else not page.rows
-
-    @property
-    def all_proven(self) -> bool:
-        """Whether the service is known to apply each condition, to its rows and to its count."""
-        known = self._asked.capabilities.get
-        return not self._search and all(
-            known(("counts", each.shape)) and (each.operator in ("", "eq") or known(("reads", each.shape)))
-            for each in self.conditions
-        )
-
-    @property
-    def count_is_filtered(self) -> bool:
-        """False if the inline count was seen to stay the same when a condition changed."""
-        return all(self._asked.capabilities.get(("counts", each), True) for each in self._shapes)
-
-    @property
-    def _shapes(self) -> list[object]:
-        return [*(each.shape for each in self.conditions), *(["search"] if self._search else [])]
+        return list(map(is_ignored, sample_rows, with_others, left_out))
 
     def local_filter(self) -> LocalFilter | None:
         """A new filter for what Spile must apply itself; None if that is nothing."""
         return LocalFilter(self._local, self._local_search) if self.faults else None
-
-
-def _row_at_bound(condition: Condition) -> Row:
-    """A stand-in for a row that has not come yet: a variant that lets the bound pass would let most pass."""
-    is_bound = condition.operator in ORDERINGS and len(condition.fields[0]) == 1
-    return {path_text(condition.fields[0]): condition.values[0].value} if is_bound else {}
 
 
 def _unread_note(condition: Condition) -> str:

@@ -1,6 +1,6 @@
 """The fields that a query shows, remembered by the query's shape, as agents repeat one with other values."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 
 from cachetools import LRUCache
@@ -33,12 +33,13 @@ def list_selection(source: RowSource, fields: ListFields, sorts: Sequence[Sort])
     rows = scope.entity_set.name, scope.type.name, scope.prefix
     asked = tuple(fields.select), tuple(fields.expand), fields.all_by_default, fields.with_drafts
     shape = rows, asked, filtered, sorted_by
+    known: LRUCache[Hashable, tuple[Selection, list[str]]] | None
     if (known := scope.model.derived_facts.get("list selections")) is None:
         known = scope.model.derived_facts["list selections"] = LRUCache(_MAX_SHAPES)
     if (found := known.get(shape)) is None:
         found = known[shape] = _select(scope, fields, sorts, (*filtered, *sorted_by))
-    selection: Selection = found[0]
-    source.notes += found[1]
+    selection, notes = found
+    source.notes += notes
     return selection
 
 
@@ -67,10 +68,10 @@ def _select(
 def _default_columns(level: Selection, wanted: Collection[str], notes: list[str]) -> None:
     fields = default_fields(level.scope, wanted)
     if not (others := len(plain_fields(level.scope)) - len(fields)):
-        return level.add_all_fields()
+        level.add_all_fields()
+        return
     level.add_fields(fields)
     wildcard = f"{level.step.field}/*" if level.step else "*"
     notes.append(
         f"{level.scope.entity_set.name} has {others} more fields; name them in select, or use {wildcard}."
     )
-    return None

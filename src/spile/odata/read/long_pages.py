@@ -17,12 +17,12 @@ from spile.odata.selection import Selection
 from spile.util.concurrency import cancel_all
 
 SHIFT_NOTE = "In doubt: rows changed while this page was read, so some may be missed or repeated. Try again."
-_PARTS_JOIN = "parts join"
+_PARTS_JOIN = "parts join"  # the capability that each part starts where it is asked to
 _MAX_ATTEMPTS = 3
 
 
 class _RowsShifted(Exception):
-    pass
+    """The signal to read the page again."""
 
 
 class LongPage:
@@ -34,7 +34,7 @@ class LongPage:
         self._source, self._selection, self._options = source, selection, options
         self._skip, self._size, self._limit = skip, size, max(size, sample)
         self._parts: dict[int, asyncio.Task[ResponsePage | None]] = {}  # by their offset in the page
-        self._shifts: list[object] = []  # what showed each one
+        self._shifts: list[object] = []  # the sign of each so far
 
     async def read(self) -> ResponsePage:
         while True:
@@ -45,10 +45,10 @@ class LongPage:
         source, skip, size, limit = self._source, self._skip, self._size, self._limit
         try:
             if (length := source.page_limit) and length < size:
-                self._send_for(length, self._likely_rows(), PAGES_AHEAD)
+                self._request_parts(length, self._likely_rows(), PAGES_AHEAD)
             page = await source.first_page({**self._options, **source.count_options()}, skip, limit)
             if (is_cut := is_cut_short(page, skip, size)) or self._parts:
-                source.note_sizes(page, is_cut)
+                source.remember_sizes(page, is_cut)
             if is_cut and self._can_join and self._identify(page.rows[0]):
                 page = await self._with_further_parts(page)
         finally:
@@ -72,11 +72,11 @@ class LongPage:
     def _identify(self, row: RawRow) -> list[Any]:
         return [row[name] for name in identity_fields(self._selection) if name in row]
 
-    def _send_for(self, length: int, available: int, most: int | None = None) -> None:
-        """Send for the parts after the first, if the service sends `length` of the `available` at a time."""
+    def _request_parts(self, length: int, available: int, max_parts: int | None = None) -> None:
+        """Request the parts after the first, if the service sends `length` of the `available` at a time."""
         if self._can_join:
             # A full part has a next link even at the end of the list, so one from the last row follows it.
-            for offset in range(length - 1, min(available, self._size - 1), length - 1)[:most]:
+            for offset in range(length - 1, min(available, self._size - 1), length - 1)[:max_parts]:
                 if offset not in self._parts:
                     self._parts[offset] = asyncio.create_task(self._part(offset))
 
@@ -91,14 +91,14 @@ class LongPage:
 
     async def _with_further_parts(self, first: ResponsePage) -> ResponsePage:
         rows, link, available = list(first.rows), first.next_link, (first.count or 0) - self._skip
-        self._send_for(len(rows), available)
+        self._request_parts(len(rows), available)
         while len(rows) < self._size and (link or len(rows) < available):
             offset = len(rows) - 1
             if (part := await (self._parts.pop(offset, None) or self._part(offset))) is None:
                 break
             start, last = part.rows and self._identify(part.rows[0]), self._identify(rows[-1])
             if start != last:
-                if start == self._identify(rows[0]) or not self._is_shift((start, last)):
+                if start == self._identify(rows[0]) or not self._record_shift((start, last)):
                     self._source.capabilities[_PARTS_JOIN] = False
                 break
             rows += part.rows[1:]
@@ -112,13 +112,16 @@ class LongPage:
         start = page.rows and self._identify(page.rows[0])
         left = (before.count or 0) - len(before.rows)
         if start and start in map(self._identify, before.rows):
-            self._is_shift(start)
+            self._record_shift(start)
         # Some services count only the rows of a page, or those that are left.
         elif before.count and page.count not in (None, before.count, len(page.rows), left):
-            self._is_shift((before.count, page.count))
+            self._record_shift((before.count, page.count))
 
-    def _is_shift(self, sign: object) -> bool:
-        """False for a sign that comes again, as that is the service's way. Raises while attempts are left."""
+    def _record_shift(self, sign: object) -> bool:
+        """Record a sign that rows have shifted, and start again or, after the last attempt, add a note.
+
+        Returns False, and does neither, for a sign that an earlier attempt had too: that is no shift.
+        """
         if sign in self._shifts:
             return False
         self._shifts.append(sign)

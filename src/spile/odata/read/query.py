@@ -15,6 +15,7 @@ from spile.odata.read.capabilities import (
     verifiable_paths,
 )
 from spile.odata.read.condition_check import ConditionCheck
+from spile.odata.read.condition_proofs import ConditionProofs
 from spile.odata.read.counts import (
     Remainder,
     count_is_surprising,
@@ -32,6 +33,7 @@ from spile.odata.read.source import (
     SAMPLE_ROWS,
     Options,
     Probe,
+    RowPair,
     RowSource,
     identity_fields,
     list_options,
@@ -71,9 +73,12 @@ class PageQuery:
 
 
 class _PageReader:
+    """One run of a `PageQuery`: from the service while that shows no fault, and else from a scan."""
+
     def __init__(self, query: PageQuery, progress: Progress) -> None:
         self.query, self.progress, self.sorts = query, progress, query.sorts
         self.check = ConditionCheck(query.source)
+        self.proofs = ConditionProofs(self.check)
         self.order_ignored = False
         source, selection = query.source, query.selection
         if source.scope.type.semantics != "aggregate":  # one more dimension would split its totals
@@ -101,10 +106,10 @@ class _PageReader:
 
     def _likely_probes(self) -> list[Probe]:
         source = self.query.source
-        if not source.may_ignore_options or self.query.skip or self.check.names_keys:
+        if not source.may_ignore_options or self.query.skip or self.proofs.names_keys:
             return []
         return [
-            *self.check.likely_probes(self.fetched, self.sorts),
+            *self.proofs.likely_probes(self.fetched, self.sorts),
             *likely_order_probes(source, self.fetched, self.sorts),
         ]
 
@@ -136,7 +141,7 @@ class _PageReader:
         if page is None or (start and not source.can_skip):
             return None
         if count_is_surprising(source, page):
-            self.check.forget_proofs()
+            self.proofs.forget()
         if start and not page.rows:
             return await self._past_the_end(page)
         rows = list(map(fetched.decode, page.rows))
@@ -160,7 +165,7 @@ class _PageReader:
         query = self.query
         counted = bool(page.count) and (page.count or 0) <= query.skip
         if not query.source.may_ignore_options or (
-            counted and self.check.all_proven and not may_be_capped(query.source, page.count or 0)
+            counted and self.proofs.all_proven and not may_be_capped(query.source, page.count or 0)
         ):
             return QueryPage([], [], page.count, False)
         count = (await replace(query, sorts=(), skip=0, top=0).run(self.progress)).count
@@ -209,18 +214,18 @@ class _PageReader:
         rest: Remainder,
     ) -> QueryPage | None:
         """`found` with its count, once probes show that the rows not in hand were filtered and sorted too."""
-        source, check, fetched = self.query.source, self.check, self.fetched
+        source, proofs, fetched = self.query.source, self.proofs, self.fetched
         complete = rest == "none" and not start
-        unproven = check.unproven(rows[0], complete) if rows else []
+        unproven = proofs.unproven(rows[0], complete) if rows else []
         sorts = () if complete else self.sorts
-        proofs: Sequence[bool | None] = True, True
+        results: Sequence[bool | None] = True, True
         if unproven or source.search or not order_is_known(source, sorts):
-            proofs = await asyncio.gather(
+            results = await asyncio.gather(
                 order_is_applied(source, fetched, sorts, None if start else rows),
-                check.search_is_applied(fetched, complete or not rows),
-                *(check.is_applied(each, fetched, sorts, start, rows[0], page.count) for each in unproven),
+                proofs.search_is_applied(fetched, complete or not rows),
+                *(proofs.is_applied(each, fetched, sorts, start, rows[0], page.count) for each in unproven),
             )
-        ordered, searched, *applied = proofs
+        ordered, searched, *applied = results
         if ordered is False:
             self.order_ignored = True
             return None
@@ -230,7 +235,7 @@ class _PageReader:
         if doubted:
             found.count = None
         elif found.count is None and rest != "out of reach":
-            found.count, claimed = await proven_count(source, options, page, start, check.count_is_filtered)
+            found.count, claimed = await proven_count(source, options, page, start, proofs.count_is_filtered)
         if ordered is None:
             doubted.append(f"the order by {', '.join(path_text(sort.path) for sort in sorts)}")
         if rest == "out of reach":
@@ -304,10 +309,7 @@ class _PageReader:
         return f"The service {' and '.join(clauses)}" if clauses else ""
 
 
-Pair = tuple[RawRow, Row]
-
-
-def _sort_key(sort: Sort) -> Callable[[Pair], Any]:
+def _sort_key(sort: Sort) -> Callable[[RowPair], Any]:
     comparable = edm.sort_key(sort.path[0].scope.model, sort.field)
     return lambda pair: None if (value := value_at(pair[1], sort.path)) is None else comparable(value)
 
@@ -315,9 +317,9 @@ def _sort_key(sort: Sort) -> Callable[[Pair], Any]:
 class _TopRows:
     """A sink that counts all rows, and keeps the first `size` of them in the order of `keys`."""
 
-    def __init__(self, keys: Sequence[tuple[Callable[[Pair], Any], bool]], size: int) -> None:
+    def __init__(self, keys: Sequence[tuple[Callable[[RowPair], Any], bool]], size: int) -> None:
         self._keys, self._size = keys, size
-        self.pairs: list[Pair] = []
+        self.pairs: list[RowPair] = []
         self.count = 0
 
     def take(self, raws: list[RawRow], rows: list[Row]) -> None:

@@ -109,7 +109,7 @@ async def scan(
         try:
             await attempt.run(0 if changes else expected or check.source.expected_rows or 0)
         except _RestartScan as restart:
-            changes += [restart] * restart.data_changed
+            changes += [restart] if restart.data_changed else []
         else:
             for note in attempt.local.notes() if attempt.local else ():
                 source.add_note(note)
@@ -122,6 +122,8 @@ async def scan(
 
 
 class _Scan:
+    """One attempt to read all rows. It raises `_RestartScan` if it must begin again."""
+
     def __init__(
         self,
         check: ConditionCheck,
@@ -156,9 +158,9 @@ class _Scan:
         size = min(max(_VALUES_PER_PAGE // self._width, 200), 5000)
         paged = source.can_skip and source.can_top
         options = list_options(source, self.selection)
-        ahead = self._ask_ahead(options, size, expected) if paged else 0
+        ahead = self._request_ahead(options, size, expected) if paged else 0
         first = await self._first_page(options, size if paged else 0)
-        source.note_sizes(first, is_cut_short(first, 0, size))
+        source.remember_sizes(first, is_cut_short(first, 0, size))
         if len(first.rows) != ahead:
             await _cancel(self._pending)
         self.total = inline_count(source, first)
@@ -192,8 +194,8 @@ class _Scan:
             raise _RestartScan(data_changed=False) from None
         await self._confirm_end()
 
-    def _ask_ahead(self, options: Options, size: int, expected: int) -> int:
-        """Send for the pages after the first, if their number and length are known. Returns that length."""
+    def _request_ahead(self, options: Options, size: int, expected: int) -> int:
+        """Request the pages after the first, if their number and length are known. Returns that length."""
         source = self.source
         length = min(size, source.page_limit or size)
         if source.page_limit is None or not length < expected <= source.max_scan_rows:

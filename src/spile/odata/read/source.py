@@ -15,7 +15,7 @@ from spile.odata.filter import Filter
 from spile.odata.filter.variants import shape
 from spile.odata.model import Model
 from spile.odata.paths import Scope, path_text
-from spile.odata.read.ordering import Sort, tie_breakers
+from spile.odata.read.ordering import Row, Sort, tie_breakers
 from spile.odata.responses.errors import BackendError, header_messages, raise_for_status
 from spile.odata.responses.payload import RawRow, ResponsePage, read_headers, read_page, unreadable_response
 from spile.odata.selection import Selection
@@ -23,6 +23,7 @@ from spile.odata.urls import query_string
 from spile.util.concurrency import cancel_all
 
 Options = Mapping[str, str]
+RowPair = tuple[RawRow, Row]  # a row as the service sent it, and decoded
 # Whether a query option works: True once proven, False once seen to fail, absent until then.
 Capabilities = dict[Hashable, bool]
 
@@ -122,13 +123,13 @@ class RowSource:
         """The conditions without their values. The length tells a long list of values from a short one."""
         return self.filter and shape(self.filter.root), len(self.filter_text()).bit_length(), *self.search
 
-    def note_count(self, count: int | None) -> None:
+    def remember_count(self, count: int | None) -> None:
         if count is not None:
             self.sizes.rows[self._kind_of_list] = count
 
-    def note_sizes(self, first: ResponsePage, is_cut_short: bool) -> None:
+    def remember_sizes(self, first: ResponsePage, is_cut_short: bool) -> None:
         """Remember what the first page of a long read shows."""
-        self.note_count(first.count)
+        self.remember_count(first.count)
         if is_cut_short:
             self.sizes.page_limit = len(first.rows)
         elif len(first.rows) > (self.page_limit or 0):
@@ -247,7 +248,9 @@ class RowSource:
     async def sending_ahead(self, probes: Sequence[Probe]) -> AsyncIterator[None]:
         """Send probes beside the request of this block. Only those that it then asks for count."""
         sent = {
-            each.request: asyncio.create_task(self.for_probes().window(*each[1:]))
+            each.request: asyncio.create_task(
+                self.for_probes().window(each.options, each.skip, each.size, each.sample)
+            )
             for each in probes
             if self.capabilities.get(("probe", each.name), True) and each.request not in self.sent_ahead
         }

@@ -261,7 +261,7 @@ class DraftCycle:
 
     async def _discard(self, draft: BackendRow) -> str:
         """Discard the draft, and return a sentence that says whether it is gone."""
-        self._sequence.take_back()
+        self._sequence.drop_pending()
         try:
             await self._context.send(discard_request(await self._with_current_etag(draft)))
         except SpileError as error:

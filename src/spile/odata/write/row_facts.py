@@ -7,7 +7,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from spile.core.row_facts import AmountFacts, PlanFacts, RowFacts, SetFacts
-from spile.odata import edm
 from spile.odata.model import Property
 from spile.odata.paths import Scope
 from spile.odata.read.default_columns import default_fields, name_fields
@@ -18,7 +17,7 @@ from spile.odata.write.edits import RowEdit
 from spile.odata.write.execution import WriteStep
 from spile.odata.write.reporting import child_label
 from spile.odata.write.row_step import RowStep
-from spile.odata.write.rows import foreign_keys, is_audit_field
+from spile.odata.write.rows import is_audit_field, number_fields
 
 _MAX_DELETED_PARTS = 50  # for each delete and set
 _MAX_DECIMALS = 2  # that are added to an amount which has fewer
@@ -85,16 +84,7 @@ def _main_fields(scope: Scope) -> list[str]:
 
 
 def _amounts(scope: Scope) -> dict[str, AmountFacts]:
-    kind = scope.type
-    links = {each for link in kind.navigations.values() for each in foreign_keys(scope.model, kind, link)}
-    found = {
-        name: _amount(scope, each)
-        for name, each in kind.properties.items()
-        if not each.collection
-        and edm.family(scope.model, each) in edm.NUMBER_FAMILIES
-        and name not in (*kind.keys, *links)
-    }
-    return {name: facts for name, facts in found.items() if facts}
+    return {each.name: facts for each in number_fields(scope) if (facts := _amount(scope, each))}
 
 
 def _amount(scope: Scope, number: Property) -> AmountFacts | None:

@@ -311,6 +311,19 @@ def parent_navigation(scope: Scope, navigation: Navigation) -> Navigation | None
     return found[0] if len(found) == 1 else None
 
 
+def number_fields(scope: Scope) -> list[Property]:
+    """The numeric fields that can be amounts, which keys and foreign keys cannot."""
+    model, kind = scope.model, scope.type
+    links = {each for link in kind.navigations.values() for each in foreign_keys(model, kind, link)}
+    return [
+        each
+        for each in kind.properties.values()
+        if not each.collection
+        and edm.family(model, each) in edm.NUMBER_FAMILIES
+        and each.name not in (*kind.keys, *links)
+    ]
+
+
 def foreign_keys(model: Model, row_type: StructuredType, navigation: Navigation) -> dict[str, str]:
     """A navigation's foreign key fields, each with the field of the target that it refers to.
 

@@ -18,8 +18,8 @@ from spile.odata.write.rows import BackendRow
 from spile.odata.write.serializer import UpdateRequest
 from spile.odata.write.update_methods import first_method, send_requests
 
-_NOT_IN_THIS_FORM = (405, 501)
-_NOT_THIS_TIME = (413, 429)
+_FORM_REFUSED = (405, 501)  # the request may work with another method, or by itself
+_REFUSED_FOR_NOW = (413, 429)  # the next batch may work
 _MAX_WRITES = 20  # in one batch, which has to end within the timeout of one request
 
 
@@ -46,12 +46,12 @@ class RequestSequence:
         if not (context.joins_requests and context.model.batch_supported):
             self._support = _BatchSupport.NONE
         self._pending: list[ODataRequest] = []
-        self._reached: list[ODataRequest] = []
+        self._reached: list[ODataRequest] = []  # those that the service may have run
         self._only_once: list[ODataRequest] = []
 
     @property
     def joins(self) -> bool:
-        """Whether requests go together."""
+        """Whether requests share a `$batch`."""
         return self._support not in (None, _BatchSupport.NONE)
 
     @property
@@ -93,9 +93,9 @@ class RequestSequence:
 
     def may_have_run(self, request: ODataRequest) -> bool:
         """False for a request that was not sent, or that the service did not get to."""
-        return _holds(self._reached, request)
+        return _contains(self._reached, request)
 
-    def take_back(self) -> None:
+    def drop_pending(self) -> None:
         """Drop the writes that have not been sent."""
         self._pending.clear()
 
@@ -124,7 +124,9 @@ class RequestSequence:
             responses = await self._send_batch(writes, reads)
             if (done := self._accept(writes, responses)) == len(writes):
                 return responses[done:]
-            writes = [each for each in writes[done:] if not (each.response and _holds(self._only_once, each))]
+            writes = [
+                each for each in writes[done:] if not (each.response and _contains(self._only_once, each))
+            ]
         for request in writes:
             self._reached.append(request)
             await send_requests(self._context, {1: request})
@@ -151,7 +153,7 @@ class RequestSequence:
             raise
         if isinstance(answer, list):
             return answer
-        if answer.status not in _NOT_THIS_TIME:
+        if answer.status not in _REFUSED_FOR_NOW:
             self._remember(_BatchSupport.NONE)
         return []
 
@@ -167,7 +169,7 @@ class RequestSequence:
                 self._remember(_BatchSupport.GOES_ON_AFTER_FAILURE)
                 cause = f"The service went on after it had answered a step with {response.status}."
                 raise SpileError("outcome_unknown", cause)
-            if response.status in _NOT_IN_THIS_FORM:
+            if response.status in _FORM_REFUSED:
                 for each in later:  # so that nothing that the service went on to do is done twice
                     self._accept_success(*each)
                 return done
@@ -187,6 +189,6 @@ class RequestSequence:
         raise inconclusive_error(self._context.model, response.as_http())
 
 
-def _holds(requests: list[ODataRequest], request: ODataRequest) -> bool:
-    """Whether it is this very request: two new rows can be alike in all that is sent."""
+def _contains(requests: list[ODataRequest], request: ODataRequest) -> bool:
+    """Whether this very request is listed: two new rows can be alike in all that is sent."""
     return any(each is request for each in requests)

@@ -82,4 +82,4 @@ def _value_text(value: object) -> str:
 
 
 def _folded(text: str) -> str:
-    return (text if text.isascii() else without_accents(text)).casefold()
+    return without_accents(text).casefold()

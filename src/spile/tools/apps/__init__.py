@@ -13,7 +13,16 @@ from spile.tools.definition import McpResource, Tool, ToolCall, ToolRegistry
 from spile.tools.workspace import Workspace
 
 _URI = "ui://spile/rows.html"
-_SCRIPTS = ("answer.js", "table.js", "series.js", "chart.js", "input_facts.js", "view.js", "host.js")
+_SCRIPTS = (
+    "answer.js",
+    "elements.js",
+    "table.js",
+    "series.js",
+    "chart.js",
+    "input_facts.js",
+    "view.js",
+    "host.js",
+)
 
 
 def contribute(registry: ToolRegistry, workspace: Workspace) -> None:

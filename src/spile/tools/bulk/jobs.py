@@ -202,7 +202,7 @@ async def _follow(
         run = runs[change_id] = JobRun(call, context, job, plan)
         run.task.add_done_callback(lambda _: runs.pop(change_id))
         call.workspace.spawn(run.stop_with_workspace())
-    deadline = max(started + call.client.patience_seconds, time.monotonic() + _MIN_WAIT_SECONDS)
+    deadline = max(started + call.client.job_wait_seconds, time.monotonic() + _MIN_WAIT_SECONDS)
     rows = run.job.log
     while not run.task.done() and time.monotonic() < deadline:
         await call.client.progress(
@@ -245,7 +245,7 @@ class JobRun:
     async def _run(self) -> None:
         try:
             async with self._call.workspace.store.locks.hold(
-                job_lock(self.job.log), patience=math.inf
+                job_lock(self.job.log), timeout=math.inf
             ) as lease:
                 self.has_lock = True
                 await self._run_locked(lease)

@@ -55,7 +55,7 @@ async def _settle(call: ToolCall, job: StoredJob) -> None:
     """Find out, by reads alone, which rows an interrupted job has written."""
     workspace, context = call.workspace, await context_for(call, job.log.listed)
     busy = f"Change {job.log.change_id} is still running. Undo it once it has ended."
-    async with workspace.store.locks.hold(job_lock(job.log), patience=LEASE_SECONDS + 1, busy=busy) as lease:
+    async with workspace.store.locks.hold(job_lock(job.log), timeout=LEASE_SECONDS + 1, busy=busy) as lease:
         await job.log.refresh()
         seconds = workspace.settings.timeout_ms / 1000
         await JobRunner(context, job.log, lease, seconds, asyncio.Event()).recover(resends=False)

@@ -26,17 +26,18 @@ class Notice(NamedTuple):
 def notice_of(proposal: Proposal, settings: Settings, origin: str) -> Notice:
     """The notice of one approval. `origin` is that of the HTTP server, if this process is one."""
     who = "an approver" if proposal.level == "approve" else "their confirmation"
+    call = _without_markup(proposal.base) + _sets_and_systems(proposal)
     text = (
-        f"Spile: a call by {_inert(proposal.user)} waits for {who}. It is approval {proposal.id},"
-        f" {_inert(proposal.base)}{_place(proposal)}, and expires at {proposal.expires:%Y-%m-%d %H:%M} UTC."
+        f"Spile: a call by {_without_markup(proposal.user)} waits for {who}. It is approval {proposal.id},"
+        f" {call}, and expires at {proposal.expires:%Y-%m-%d %H:%M} UTC."
     )
-    return _with_route(text, f"/approvals/{proposal.id}", f"show {proposal.id}", settings, origin)
+    return _with_directions(text, f"/approvals/{proposal.id}", f"show {proposal.id}", settings, origin)
 
 
 def summary_notice(count: int, settings: Settings, origin: str) -> Notice:
     """The notice that stands for approvals which got none of their own."""
     text = f"Spile: {count} more {'call has' if count == 1 else 'calls have'} asked for a decision."
-    return _with_route(text, "", "list", settings, origin)
+    return _with_directions(text, "", "list", settings, origin)
 
 
 def webhook_payload(notice: Notice, url: str) -> dict[str, Any]:
@@ -60,7 +61,7 @@ def webhook_payload(notice: Notice, url: str) -> dict[str, Any]:
     return {"type": "message", "text": text, "attachments": [attachment]}
 
 
-def _with_route(text: str, page: str, command: str, settings: Settings, origin: str) -> Notice:
+def _with_directions(text: str, page: str, command: str, settings: Settings, origin: str) -> Notice:
     """Add the way to the approvals. Beside a stdio server, someone has to start a console first."""
     origin = origin or (settings.public_url or "").rstrip("/").removesuffix("/mcp")
     if not origin:
@@ -72,16 +73,16 @@ def _with_route(text: str, page: str, command: str, settings: Settings, origin: 
     return Notice(text, f"{origin}/console{page}")
 
 
-def _place(proposal: Proposal) -> str:
-    """The set that the call is about, and its systems. An ABAP object's name is its key."""
+def _sets_and_systems(proposal: Proposal) -> str:
+    """The set that the call is about, and its systems. An ABAP object is not named, as that is its key."""
     sets = [each for each in proposal.touches if isinstance(each, SetTouch) and each.entity_set]
     written = [each for each in sets if each.operation != "read"]
     names = list(dict.fromkeys(each.entity_set for each in written or sets))
-    place = f" on {_inert(names[0])}{' and other sets' if names[1:] else ''}" if names else ""
-    return f"{place} in {_inert(', '.join(proposal.system_labels))}" if proposal.systems else place
+    place = f" on {_without_markup(names[0])}{' and other sets' if names[1:] else ''}" if names else ""
+    return f"{place} in {_without_markup(', '.join(proposal.system_labels))}" if proposal.systems else place
 
 
-def _inert(name: str) -> str:
+def _without_markup(name: str) -> str:
     """A name with look-alikes in place of markup. Slack and Teams share no escape, and link bare domains."""
     shown = escape_unprintable(name)
     shown = shown if len(shown) <= _MAX_NAME_LENGTH else f"{shown[:_MAX_NAME_LENGTH]}…"

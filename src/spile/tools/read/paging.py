@@ -19,7 +19,7 @@ from spile.odata.read.continuation import (
 from spile.odata.read.long_filters import read_rows
 from spile.odata.read.ordering import Row, value_at
 from spile.odata.read.query import PageQuery
-from spile.odata.read.source import RowSource, identity_fields
+from spile.odata.read.source import RowPair, RowSource, identity_fields
 from spile.odata.responses.payload import RawRow
 from spile.odata.services.registry import EntitySetTarget
 from spile.tools.arguments import Arguments
@@ -55,7 +55,7 @@ class Pager:
             return ContinuedPage(await read(self._skip, top), unmarked=self._skip)
         return await continue_list(read, self._skip, top, _decode_bookmark(record) if record else None)
 
-    async def page_of_rows(self, query: PageQuery) -> ContinuedPage[tuple[RawRow, Row]]:
+    async def page_of_rows(self, query: PageQuery) -> ContinuedPage[RowPair]:
         """The same as `page`, for the rows of a query."""
         identity = identity_fields(query.selection)
         sorted_by = [
@@ -72,7 +72,7 @@ class Pager:
             places = [[value_at(row, path) for row in rows] for path in sorted_by]
             return self.marks(zip(*keys, strict=True), zip(*places, strict=True) if places else None)
 
-        async def read(start: int, size: int) -> ListWindow[tuple[RawRow, Row]]:
+        async def read(start: int, size: int) -> ListWindow[RowPair]:
             window = PageQuery(query.source, selection, query.sorts, start, size)
             found = await read_rows(window, self._call.client.progress)
             pairs = list(zip(found.raws, found.rows, strict=True))

@@ -3,7 +3,7 @@
 from functools import partial
 
 from spile.core.plan import Answer, Plan
-from spile.core.result_set import ResultSet, Row
+from spile.core.result_set import ResultSet
 from spile.odata.read.amounts import with_units
 from spile.odata.read.conditions import apply_conditions, with_search_fallback
 from spile.odata.read.continuation import ContinuedPage
@@ -13,7 +13,7 @@ from spile.odata.read.list_selection import ListFields, list_selection
 from spile.odata.read.location import locate
 from spile.odata.read.ordering import parse_order
 from spile.odata.read.query import PageQuery
-from spile.odata.responses.payload import RawRow
+from spile.odata.read.source import RowPair
 from spile.tools.arguments import Arguments
 from spile.tools.definition import ToolCall
 from spile.tools.read import get_entity
@@ -28,8 +28,8 @@ from spile.tools.read.common import (
     recording_versions,
     truncated_expand_notes,
 )
-from spile.tools.read.page_room import rows_to_fill, rows_to_read
 from spile.tools.read.paging import Pager
+from spile.tools.read.rows_to_read import rows_to_fill, rows_to_read
 
 
 async def plan(call: ToolCall, arguments: Arguments) -> Plan:
@@ -66,12 +66,12 @@ async def plan(call: ToolCall, arguments: Arguments) -> Plan:
 
     pager = Pager(call, target, source, arguments)
 
-    async def read(size: int) -> ContinuedPage[tuple[RawRow, Row]]:
+    async def read(size: int) -> ContinuedPage[RowPair]:
         return await amounts.read(
             lambda selection: pager.page_of_rows(PageQuery(source, selection, sorts, skip, size))
         )
 
-    def result_of(page: ContinuedPage[tuple[RawRow, Row]]) -> ResultSet:
+    def result_of(page: ContinuedPage[RowPair]) -> ResultSet:
         found, raws = page.window, [raw for raw, _ in page.window.items]
         selection, notes = amounts.selection, [*dict.fromkeys(source.notes), *amounts.notes, *page.notes]
         if found.count is None:

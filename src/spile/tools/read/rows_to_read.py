@@ -8,7 +8,7 @@ from spile.tools.answers.rendering import render
 from spile.util import jsonio
 
 _FEW_ROWS = 200  # so many are read however wide they are
-_SPARE = 1.25  # a second read costs more than some rows too many
+_MARGIN = 1.25  # a second read costs more than some rows too many
 _VALUE_BYTES = {"date": 13, "datetime": 23, "guid": 39, "decimal": 7}
 _OTHER_VALUE_BYTES = 5
 _UNBOUNDED_TEXT_LENGTH = 60
@@ -18,13 +18,13 @@ def rows_to_read(top: int, selection: Selection, as_objects: bool, limit: int) -
     """As many of `top` rows as are likely to fill `limit` bytes, going by their fields' types."""
     if top <= _FEW_ROWS or not _has_bounded_size(selection):
         return min(top, _FEW_ROWS)
-    return min(top, max(_FEW_ROWS, int(_SPARE * limit / _likely_bytes(selection, as_objects))))
+    return min(top, max(_FEW_ROWS, int(_MARGIN * limit / _likely_bytes(selection, as_objects))))
 
 
 def rows_to_fill(result: ResultSet, limit: int) -> int:
     """How many rows like these would fill `limit` bytes; their own number if they do."""
     value, shown = render(result, limit)
-    return len(result.rows) if shown < len(result.rows) else int(_SPARE * shown * limit / jsonio.size(value))
+    return len(result.rows) if shown < len(result.rows) else int(_MARGIN * shown * limit / jsonio.size(value))
 
 
 def _has_bounded_size(selection: Selection) -> bool:
@@ -44,5 +44,5 @@ def _likely_bytes(level: Selection, as_objects: bool) -> int:
                 size = len('"",') + (field.max_length or _UNBOUNDED_TEXT_LENGTH) // 4  # most are part empty
             else:
                 size = _VALUE_BYTES.get(family, size)
-        total += size + as_objects * len(f'"{name}":')
+        total += size + (len(f'"{name}":') if as_objects else 0)
     return total
