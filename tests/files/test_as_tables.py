@@ -163,3 +163,12 @@ async def test_a_second_header_is_refused_and_a_row_with_gaps_is_kept(
                 "Row 2 of list.csv looks like a second"
                 in (await agent.error("query_sql", sql=sql))["message"]
             )
+
+
+async def test_a_cover_sheet_and_units_in_cells_are_named(sample_system, with_files):
+    book = workbook([["Price list"]], [["ID", "Price"], [1, "$9.50"], [2, "$10"]])
+    async with with_files(sample_system.sales_url, {"book.xlsx": book}) as agent:
+        error = await agent.error("query_sql", sql="SELECT Price FROM file('book.xlsx')")
+        answer = await agent.call("query_sql", sql="SELECT max(Price) FROM file('book.xlsx', 'Sheet2')")
+    assert "also has 'Sheet2'" in error["message"]
+    assert answer["notes"] == ["Price is text, since row 2 holds '$9.50'."]

@@ -30,6 +30,7 @@ _NUMBER_BY_MARK = {
 }
 _ROUNDED_BY_EXCEL = re.compile(r"\d[.,]\d+E\+(1[1-9]|[2-9]\d)")
 _FORMATTED_WHOLE = re.compile(r"([0-9]+|[1-9][0-9]{0,2}(?:[.,'][0-9]{3})+)(?:[.,]00?)?")
+_WITH_UNIT = re.compile(r"-?([$€£¥] ?|[A-Z]{3} )-?\d[\d.,' ]*|-?\d[\d.,' ]*([$€£¥%]| [A-Za-z]{1,3})")
 _NO_DATE = re.compile(r"0{8}|00[./-]00[./-]0000|0000[./-]00[./-]00")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([/-])(\d\d?)\2(\d{4})\b(.*)")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?", re.IGNORECASE)
@@ -102,21 +103,14 @@ def digits_of(text: str) -> str:
     return re.sub(r"\D", "", found[1]) if (found := _FORMATTED_WHOLE.fullmatch(text)) else ""
 
 
-def plain_values(cells: Sequence[Cell], decimal_mark: str) -> list[str]:
-    """The values of a column's filled cells, as texts that are the same in every format of file."""
-    values = (each for each in infer_column(cells, decimal_mark)[1] if each is not None)
-    return [
-        (f"{each.normalize():f}" if isinstance(each, Decimal) else str(each)).lstrip("0") for each in values
-    ]
-
-
 def first_odd_cell(cells: Sequence[Cell]) -> int | None:
-    """The position of the first cell that is no number, in a column of which most are."""
+    """The position of the first cell that is no number, in a column of which most are or hold one."""
     filled = {
         index: trimmed(c) if isinstance(c, str) else c for index, c in enumerate(cells) if c is not None
     }
     odd = [index for index, cell in filled.items() if not _is_number(cell)]
-    return odd[0] if 0 < len(odd) * 2 < len(filled) else None
+    words = [index for index in odd if not _WITH_UNIT.fullmatch(str(filled[index]))]
+    return odd[0] if odd and len(words) * 2 < len(filled) else None
 
 
 def _each(cells: Iterable[Cell], convert: Convert) -> list[Any]:

@@ -1,6 +1,7 @@
 """Files as the tables of a statement."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from spile.errors import SpileError
@@ -76,6 +77,18 @@ def _sql_type(kind: str, values: Sequence[Any]) -> str:
 
 def sheet_tables(statement: Statement) -> dict[str, SheetTable]:
     return {name: table for name, table in statement.tables.items() if isinstance(table, SheetTable)}
+
+
+@contextmanager
+def explaining_sheets(statement: Statement) -> Iterator[None]:
+    """Tell how the files were read if a column is unknown. It may be on another sheet, or in a title."""
+    try:
+        yield
+    except SpileError as error:
+        if error.code == "unknown_field":
+            tables = (each for each in statement.tables.values() if isinstance(each, SheetTable))
+            error.message = " ".join((error.message, *(note for each in tables for note in each.sheet.notes)))
+        raise
 
 
 def check_file_cells(statement: Statement) -> None:

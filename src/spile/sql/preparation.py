@@ -11,7 +11,7 @@ from spile.sql.clock import fix_clock
 from spile.sql.engine.messages import EngineRequest
 from spile.sql.engine.pool import EnginePool
 from spile.sql.engine_errors import explaining_errors
-from spile.sql.file_tables import check_file_cells
+from spile.sql.file_tables import check_file_cells, explaining_sheets
 from spile.sql.loading import create_table
 from spile.sql.padded_file_keys import find_key_joins
 from spile.sql.parsing import parse, too_deep
@@ -37,7 +37,8 @@ async def prepare(text: str, resolve: TableResolver, engines: EnginePool) -> Sta
         # In a thread, as a long statement would hold up other calls.
         statement = await bind_tables(text, await asyncio.to_thread(parse, text), resolve)
         await find_key_joins(statement)
-        await _check_on_empty_tables(statement, engines)
+        with explaining_sheets(statement):
+            await _check_on_empty_tables(statement, engines)
         await asyncio.to_thread(_rewrite, statement)
     except RecursionError:
         raise too_deep() from None
