@@ -39,6 +39,23 @@ async def agent(tmp_path_factory):
         "SELECT sum(x) FROM (SELECT amount x FROM Orders INTERSECT ALL SELECT amount FROM Orders)",
         "WITH RECURSIVE t(x) AS (SELECT amount FROM Orders UNION SELECT x FROM t) SELECT sum(x) FROM t",
         "SELECT sum(net) FROM big",
+        "SELECT sqrt(sum(power(amount, 2))) FROM Orders",
+        "SELECT sum(sqrt(amount)) FROM Orders",
+        "SELECT avg(ln(amount + 1)) FROM Orders",
+        "SELECT sum(round_even(amount, 1)) FROM Orders",
+        "SELECT sum(replace(amount::VARCHAR, ',', '')::DOUBLE) FROM Orders",
+        "SELECT geomean(amount + 1) FROM Orders",
+        "SELECT approx_quantile(amount, 0.5) FROM Orders",
+        "SELECT sum(x) FROM (SELECT arbitrary(amount) x FROM Orders GROUP BY ID)",
+        "SELECT sum(r.amount) FROM (SELECT o r FROM Orders o)",
+        "SELECT sum(o['amount']) FROM Orders o",
+        "SELECT sum(struct_extract(o, 'amount')) FROM Orders o",
+        "SELECT sum(r.price) FROM (SELECT arg_max(i, ID) r FROM Items i GROUP BY orderID)",
+        "SELECT sum(r.amount) FROM (SELECT unnest(l) r FROM (SELECT list(o) l FROM Orders o))",
+        "SELECT sum(r.a) FROM (SELECT unnest(l) r FROM (SELECT list({a: amount}) l FROM Orders))",
+        "SELECT list_sum(list_transform(list(o), x -> x.amount)) FROM Orders o",
+        "SELECT sum(amount) FROM (SELECT unnest(o) FROM Orders o)",
+        "SELECT sum((to_json(o) ->> 'amount')::DOUBLE) FROM Orders o",
         "SELECT amount AS a, sum(a) OVER () FROM Orders",
         "WITH t(x) AS (SELECT amount FROM Orders), u AS (FROM t) SELECT sum(x) FROM u",
         "SELECT sum(x) FROM (SELECT DISTINCT amount AS x FROM Orders)",
@@ -117,6 +134,12 @@ async def test_a_total_of_several_currencies_or_units_is_refused(agent, sql):
         ),
         ("SELECT sum(len(l)) FROM (SELECT list(amount) l FROM Orders)", [(6,)]),
         ("SELECT count(amount), count(DISTINCT amount) FROM Orders", [(5, 5)]),
+        ("SELECT sum(sign(amount)), sum(isnan(amount)::INT) FROM Orders", [(4, 0)]),
+        ("SELECT sum(power(amount, 2))::INT FROM Orders WHERE customer = '1000'", [(12500,)]),
+        ("SELECT sum(r.year) FROM (SELECT o r FROM Orders o)", [(12148,)]),
+        ("SELECT sum(r.year) FROM (SELECT t r FROM (SELECT amount, year FROM Orders) t)", [(12148,)]),
+        ("SELECT sum(year) FROM (SELECT unnest(o) FROM Orders o)", [(12148,)]),
+        ("SELECT sum(r.price) FROM (SELECT i r FROM Items i) WHERE r.orderID = 1", [("40.00",)]),
         ("SELECT sum(amount) FILTER (currency = 'USD') FROM Orders", [("200.00", "USD")]),
         ("SELECT sum(if(currency = 'EUR', amount, 0)) FROM Orders", [("150.00", "EUR")]),
         ("SELECT amount FROM Orders WHERE ID = 3", [("200.00", "USD")]),
@@ -305,3 +328,11 @@ async def test_an_amount_in_a_complex_field_keeps_its_currency(agent, offers):
 async def test_a_complex_field_has_its_values(agent):
     rows, _ = await answer(agent, "SELECT price FROM Offers WHERE ID = 3")
     assert rows == [({"amount": "5.00", "currency": "USD"},)]
+
+
+async def test_a_subquery_column_is_named_as_it_was_typed(agent):
+    outputs = ["(SELECT MAX(ID) FROM Orders)", "(SELECT COUNT(*) FROM big)", "EXISTS(SELECT * FROM t)"]
+    select = f"WITH t AS (FROM Items) SELECT {', '.join(outputs)}"
+    for sql in (select, f"FROM ({select})"):
+        found = await agent.call("query_sql", sql=sql)
+        assert (found["columns"], found["rows"]) == (outputs, [[6, 6, True]])

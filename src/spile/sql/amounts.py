@@ -17,13 +17,14 @@ from spile.sql.expressions import Build, call, cast_to, is_nonzero, when
 from spile.sql.lineage import Node, Origin, as_group_key, called, first_argument, with_clauses_of
 from spile.sql.pivots import cell_of
 from spile.sql.rates import Rate, Rates, field_path, is_rate_field
-from spile.sql.statement import Statement, source_of
+from spile.sql.statement import Statement, source_named, source_of, sources_of
 from spile.sql.tables import SetTable, fold
 from spile.util.text import name_words
 
 COMBINING = frozenset(
     {"median", "stddev", "stddev_pop", "stddev_samp", "variance", "variance_pop", "weighted_avg", "wavg"}
     | {"decimal_average", "percentile_cont", "mad", *lineage.SUMS_AND_AVERAGES}
+    | {"geomean", "geometric_mean", "product", "sem", "approx_quantile", "reservoir_quantile"}
 )
 _LIST_TOTALS = re.compile(r"(list|array)_(sum|avg|median|mad|stddev.*|var.*|aggr.*|reduce)|reduce|aggregate")
 # These give a list or a struct with their operands' values, or a value out of one.
@@ -31,6 +32,10 @@ _CONTAINERS = (exp.Array, exp.Struct, exp.PropertyEQ, exp.Bracket, exp.Dot, exp.
 _LIST_FUNCTIONS = re.compile(
     r"(list|array|struct)_(?!length|size|contains|position|indexof|has|unique|count|to_string).*"
     r"|sort_array|transform|filter|apply|flatten|unnest|reduce|aggregate"
+)
+# The value of any other function of an amount depends on the amount's unit.
+_UNIT_FREE = re.compile(
+    r"sign(bit)?|is.*|len|.*(length|size|contains|position|indexof|_has.*|unique|count)|typeof|hash"
 )
 _SEVERAL = "several:"  # starts the unit of a value that is from rows in different units
 
@@ -96,6 +101,16 @@ def unit_range(aggregate: Node, value: Node, unit: Build) -> tuple[Node, Node]:
     return low, high
 
 
+def _as_number(value: Node) -> Node:
+    """A value as a number. A row, a struct or a list gives 1, so that its unit counts."""
+    number = exp.TryCast(this=value.copy(), to=exp.DataType(this=exp.DType.DOUBLE))
+    return exp.Coalesce(this=number, expressions=[when(_is_given(value), exp.Literal.number(1))])
+
+
+def _is_given(value: Node) -> Node:
+    return exp.Not(this=exp.Is(this=exp.Paren(this=value.copy()), expression=exp.Null()))
+
+
 def _if_same(low: Node, high: Node) -> Node:
     return when(exp.EQ(this=low, expression=high), low.copy())
 
@@ -105,6 +120,8 @@ class Amounts:
 
     def __init__(self, statement: Statement, companions: Companions) -> None:
         self._statement = statement
+        self._part = ""  # if set, only the field of this name counts in a row or a struct
+        self._by_part: dict[str, Amounts] = {}
         self._companions = companions
         self.rates = Rates(statement)
         self._known: dict[int, tuple[Node, Amount | None]] = {}
@@ -145,16 +162,63 @@ class Amounts:
         """The amount in a list or a struct, or of a value from one. It has a unit only if all agree."""
         if isinstance(node, exp.Column):
             item = lineage.unwrapped(source_of(node) or node)
-            return self.of(item) if isinstance(item, (exp.Unnest, exp.Explode)) else None
+            return self.of(item) if isinstance(item, (exp.Unnest, exp.Explode)) else self._of_spread(node)
         if isinstance(node, exp.Dot) and (member := self._member(node)):
             return self._of_field(*member)
+        if name := lineage.extracted_field(node):
+            return _pooled([self._for_part(name).of(node.this)])
+        if isinstance(node, exp.TableColumn):
+            return self._of_row(node)
+        if isinstance(node, exp.Struct) and (
+            parts := [e for e in node.expressions if fold(e.name) == self._part != ""]
+        ):
+            return self.of(parts[0])
         if isinstance(node, exp.ArrayAgg):
-            value = first_argument(node)
-            amount = self.of(value)
+            amount, value = self.of(first_argument(node)), _as_number(first_argument(node))
             return _pooled([_mapped(amount, lambda unit: _one_or_several(*unit_range(node, value, unit)))])
         if isinstance(node, _CONTAINERS) or _LIST_FUNCTIONS.fullmatch(called(node)):
             return _pooled([self.of(each) for each in node.iter_expressions()])
-        return None
+        return self._of_function(node)
+
+    def _of_function(self, node: Node) -> Amount | None:
+        """The amount in a call such as `power`. Its unit has no name, but differs where the amount's does."""
+        if not (name := called(node)) or _UNIT_FREE.fullmatch(name) or lineage.is_aggregate(node):
+            return None
+        if isinstance(node, (exp.Predicate, exp.Connector)):
+            return None
+        found = max(filter(None, map(self.of, node.iter_expressions())), key=_precedence, default=None)
+        return found and found._replace(is_converted=True)
+
+    def _for_part(self, name: str) -> "Amounts":
+        if (name := fold(name)) not in self._by_part:
+            tracer = self._by_part[name] = Amounts(self._statement, self._companions)
+            tracer._part, tracer._by_part = name, self._by_part
+        return self._by_part[name]
+
+    def _of_row(self, row: exp.TableColumn) -> Amount | None:
+        """The amount in a set's whole row that is used as a value."""
+        item = source_named(row.name, row)
+        if not (item and (table := self._statement.table_of(item))):
+            return None
+        names = [*item.alias_column_names, *list(table.columns)[len(item.alias_column_names) :]]
+        origin = Origin(item, item, None)
+        return _pooled(
+            [self._of_column(each, origin) for each in names if self._part not in names or each == self._part]
+        )
+
+    def _of_spread(self, column: exp.Column) -> Amount | None:
+        """The amount in a column that a subquery makes by `unnest` of a row or a struct."""
+        select = column.parent_select
+        items = [source_of(column)] if column.table or not select else sources_of(select)
+        return _pooled(
+            [
+                self._for_part(column.name)._of_column("", Origin(item, query, position))
+                for item in items
+                if item and isinstance(query := self._statement.query_of(item), exp.Select)
+                for position, output in enumerate(query.selects)
+                if isinstance(output.unalias(), exp.Explode)
+            ]
+        )
 
     def _member(self, node: Node) -> tuple[Origin, Path] | None:
         """The field that a column of a set names, or a part of a complex one, as in `price.amount`."""
@@ -388,6 +452,5 @@ def _picked(function: Node, unit: Build) -> Node:
     copy = whole.find(type(function), bfs=False)
     assert copy is not None
     copy.set("default", None)
-    is_given = exp.Not(this=exp.Is(this=exp.Paren(this=value.copy()), expression=exp.Null()))
-    first_argument(copy).replace(when(is_given, unit()))
+    first_argument(copy).replace(when(_is_given(value), unit()))
     return whole

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlglot import exp
 
 from spile.errors import SpileError
-from spile.sql.parsing import function_name, located, sql_error
+from spile.sql.parsing import DIALECT, function_name, located, sql_error
 from spile.sql.statement import Statement
 from spile.sql.tables import Table, fold
 from spile.util.concurrency import map_concurrently
@@ -35,6 +35,7 @@ async def bind_tables(text: str, tree: exp.Query, resolve: TableResolver) -> Sta
     numbers, bound = count(1), count(1)
 
     async def bind(query: exp.Query) -> None:
+        _name_subquery_outputs(query)
         await map_concurrently(bind_name, _outside_ctes(query, numbers))
 
     async def bind_name(node: exp.Table) -> None:
@@ -59,6 +60,19 @@ async def bind_tables(text: str, tree: exp.Query, resolve: TableResolver) -> Sta
 
     await bind(tree)
     return statement
+
+
+def _name_subquery_outputs(query: exp.Query) -> None:
+    """Name the outputs that read a table as they were typed. DuckDB would show bound names and views' SQL."""
+    for select in list(query.find_all(exp.Select)):
+        for output in list(select.selects):
+            own = output.walk(prune=lambda node: isinstance(node, exp.Query))
+            is_several = isinstance(output, exp.Star | exp.Column) or any(
+                isinstance(each, exp.Columns) for each in own
+            )
+            if output.find(exp.Table) and not (is_several or isinstance(output, exp.Alias)):
+                alias = output.replace(exp.Alias(alias=exp.to_identifier(output.sql(DIALECT), quoted=True)))
+                alias.set("this", output)
 
 
 def _outside_ctes(query: exp.Query, numbers: Iterator[int]) -> list[exp.Table]:

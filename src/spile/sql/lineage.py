@@ -23,7 +23,10 @@ ROUNDINGS = (exp.Round, exp.Trunc, exp.Floor, exp.Ceil)
 SUMS = frozenset({"sum", "fsum", "kahan_sum", "sumkahan"})
 AVERAGES = frozenset({"avg", "mean", "favg"})
 SUMS_AND_AVERAGES = SUMS | AVERAGES
-_OTHER_AGGREGATES = frozenset({"weighted_avg", "wavg", "decimal_average", "arbitrary", "product", "geomean"})
+_OTHER_AGGREGATES = frozenset(
+    {"weighted_avg", "wavg", "decimal_average", "arbitrary", "product", "geomean"}
+    | {"geometric_mean", "sem", "reservoir_quantile"}
+)
 
 
 class Origin(NamedTuple):
@@ -85,6 +88,18 @@ def with_clauses_of(function: Node, other: Node, condition: Node | None = None) 
 def handed_on(node: Node) -> Node | None:
     """The one operand whose value the node passes through, if it has one."""
     return node.this if isinstance(node, _PASS_THROUGH) else None
+
+
+def extracted_field(node: Node) -> str:
+    """The name of the field that a node takes out of a struct, as `s.a` and `s['a']` do; else empty."""
+    if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
+        return node.name
+    keys = (
+        node.expressions
+        if isinstance(node, exp.Bracket)
+        else [node.expression] * isinstance(node, exp.StructExtract)
+    )
+    return str(keys[0].name) if keys and keys[0].is_string else ""
 
 
 def alternatives(node: Node) -> list[Node]:

@@ -39,7 +39,7 @@ def to_plain_forms(statement: Statement, query: exp.Query) -> exp.Query:
 
 
 def _plain_call(node: Node) -> Node | None:
-    """The usual spelling of `amount.sum()`, `main.sum(amount)`, `add(a, b)` and WITHIN GROUP."""
+    """The usual spelling of `amount.sum()`, `main.sum(amount)`, `add(a, b)`, `arbitrary` and WITHIN GROUP."""
     if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Anonymous):
         is_schema = node.this.name in _SCHEMAS
         arguments = [*([] if is_schema else [node.this]), *node.expression.expressions]
@@ -51,6 +51,8 @@ def _plain_call(node: Node) -> Node | None:
             if ordered.args.get("desc")
             else exp.PercentileCont(this=ordered.this, expression=node.this.this)
         )
+    if lineage.called(node) == "arbitrary" and len(node.expressions) == 1:
+        return exp.First(this=node.expressions[0])
     if (operator := _OPERATORS.get(lineage.called(node))) and len(node.expressions) == 2:
         left, right = (exp.Paren(this=each) for each in node.expressions)
         return exp.Paren(this=operator(this=left, expression=right))

@@ -79,10 +79,15 @@ def sources_of(select: exp.Expr) -> Iterator[exp.Expr]:
 
 def source_of(column: exp.Column) -> exp.Expr | None:
     """The item of a FROM clause that a qualified column belongs to."""
-    select = column.parent_select if column.table else None
+    return source_named(column.table, column) if column.table else None
+
+
+def source_named(name: str, node: exp.Expr) -> exp.Expr | None:
+    """The nearest item of a FROM clause that a node can see under this name."""
+    select = node.parent_select
     while select:
         for source in sources_of(select):
-            if source.alias_or_name == column.table and not _is_within(column, source):
+            if source.alias_or_name == name and not _is_within(node, source):
                 return source
         select = select.parent_select
     return None
