@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from spile.abap.dumps import parse_call_stack, parse_dump, summary_call_stack, summary_without_values
 from spile.abap.repository import parse_text_search
-from spile.abap.text import replace_passage
+from spile.abap.text_edits import replace_passage
 from spile.abap.unit_tests import parse_run_status, parse_unit_run
 from spile.abap.versions import parse_versions, parse_versions_link
 from spile.abap.where_used import parse_usage_lines, parse_usages

@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from spile.abap.diff import count_changes, unified_diff
-from spile.abap.text import find_method, lines_of, methods_of, replace_method, replace_passage
+from spile.abap.text_edits import find_method, lines_of, methods_of, replace_method, replace_passage
 from spile.errors import SpileError
 
 DECOYS = [

@@ -5,7 +5,7 @@ from contextlib import suppress
 from spile.abap.client import ANY_XML, ASX, AdtClient, media_type, none_if_absent
 from spile.abap.documents import asx_data, parse_root, text_at
 from spile.abap.forms.json_form import core
-from spile.abap.forms.new_objects import CreationRecipe, CreationSite, NewObject, PackageSettings
+from spile.abap.forms.new_objects import CreationEnvironment, CreationFormat, NewObject, PackageSettings
 from spile.abap.objects import (
     ADT,
     BEHAVIOR,
@@ -26,7 +26,7 @@ from spile.util.xmlio import attributes
 CLOUD_LANGUAGE_VERSION = "5"
 
 
-def recipe_of(new: NewObject) -> CreationRecipe:
+def format_of(new: NewObject) -> CreationFormat:
     return OBJECT_TYPES[new.type].creation
 
 
@@ -68,27 +68,29 @@ def parse_package_settings(document: bytes) -> PackageSettings:
     )
 
 
-def require_possible(new: NewObject, site: CreationSite, cloud_system: bool) -> None:
+def require_possible(new: NewObject, environment: CreationEnvironment, cloud_system: bool) -> None:
     """Raise for an object that this system or this package cannot hold."""
-    if site.cloud and not recipe_of(new).in_cloud:
+    if environment.cloud and not format_of(new).in_cloud:
         where = "This is a cloud system, which" if cloud_system else f"{new.package} is for ABAP Cloud, which"
         message = f"{where} has no programs or includes. Make {new.name} a class with IF_OO_ADT_CLASSRUN."
         raise SpileError("unsupported", message, target="objectType")
     if cloud_system and new.package.startswith("$"):
         message = f"This is a cloud system, which has no {new.package}. Use a package below ZLOCAL."
         raise SpileError("unsupported", message, target="package")
-    if new.type != PACKAGE and (site.package.is_structure or (cloud_system and new.package == "ZLOCAL")):
+    if new.type != PACKAGE and (
+        environment.package.is_structure or (cloud_system and new.package == "ZLOCAL")
+    ):
         message = f"{new.package} holds only packages. Create a subpackage of it for {new.name}."
         raise SpileError("unsupported", message, target="package")
 
 
-async def validate_new(adt: AdtClient, new: NewObject, site: CreationSite) -> None:
+async def validate_new(adt: AdtClient, new: NewObject, environment: CreationEnvironment) -> None:
     """Raise if SAP would refuse the object's name or place, or lacks its type."""
-    path = ADT + recipe_of(new).validation.format(collection=_collection(new))
+    path = ADT + format_of(new).validation.format(collection=_collection(new))
     query = {"objtype": new.type, "objname": new.name, "description": new.description}
     query |= {"fugrname": new.group} if new.group else {"packagename": new.package}
     if new.type == PACKAGE:
-        query |= {"packagetype": "development", "swcomp": site.package.software_component}
+        query |= {"packagetype": "development", "swcomp": environment.package.software_component}
     # These two are validated against the objects that they build on, which may still be inactive.
     skipped = new.type in (BEHAVIOR, BINDING)
     response = None if skipped else await none_if_absent(adt.post_query(path, query, accept=ASX))
@@ -121,11 +123,13 @@ async def exists(adt: AdtClient, target: ObjectReference) -> bool:
     return bool(await find_by_name(adt, target.name, target.type))
 
 
-async def create_empty(adt: AdtClient, new: NewObject, site: CreationSite, transport: str) -> None:
+async def create_empty(
+    adt: AdtClient, new: NewObject, environment: CreationEnvironment, transport: str
+) -> None:
     """Create the object without its source. Unless SAP refuses, only a read decides whether it exists."""
-    recipe, form = recipe_of(new), OBJECT_TYPES[new.type].form
-    body = recipe.document(new, site, form.template if form else "")
-    media = (site.cloud and recipe.cloud_media) or recipe.media
+    creation, form = format_of(new), OBJECT_TYPES[new.type].form
+    body = creation.document(new, environment, form.template if form else "")
+    media = (environment.cloud and creation.cloud_media) or creation.media
     if (on_740 := OBJECT_TYPES[new.type].media_on_740) and not media and await adt.release() == 740:
         media = on_740
     query = {"corrNr": transport} if transport else None

@@ -2,20 +2,20 @@
 
 from spile.abap.client import AdtClient, none_if_absent
 from spile.abap.creation import exists, wait_until
-from spile.abap.editing import locked
 from spile.abap.forms.new_objects import NewObject
 from spile.abap.objects import BINDING, GROUP_INCLUDE, OBJECT_TYPES, PACKAGE, ObjectReference
 from spile.abap.packages import group_parts
 from spile.abap.publishing import parse_binding
 from spile.abap.repository import parse_metadata
+from spile.abap.saving import locked
 from spile.abap.source import INACTIVE, SourceRevision, read_revision, read_revisions
-from spile.abap.text import fingerprint
+from spile.abap.text_edits import fingerprint
 from spile.connect.messages import outcome_unknown
 from spile.errors import SpileError
 from spile.util.concurrency import both, map_concurrently
 
 
-async def read_for_keeping(adt: AdtClient, target: ObjectReference) -> tuple[NewObject, str]:
+async def read_backup(adt: AdtClient, target: ObjectReference) -> tuple[NewObject, str]:
     """Return the object as it could be created again, and a fingerprint of its active version."""
     kind = OBJECT_TYPES[target.type]
 
@@ -28,7 +28,7 @@ async def read_for_keeping(adt: AdtClient, target: ObjectReference) -> tuple[New
     )
     document, revisions = response.body, sources + text_parts
     metadata = parse_metadata(document)
-    kept = NewObject(
+    backup = NewObject(
         target.name,
         target.type,
         metadata.super_package if target.type == PACKAGE else target.package,
@@ -38,7 +38,7 @@ async def read_for_keeping(adt: AdtClient, target: ObjectReference) -> tuple[New
         parse_binding(document).settings if target.type == BINDING else None,
         document.decode() if kind.form else "",
     )
-    return kept, fingerprint(repr([metadata.inactive, *(fingerprint(each.active) for each in revisions)]))
+    return backup, fingerprint(repr([metadata.inactive, *(fingerprint(each.active) for each in revisions)]))
 
 
 async def written_parts(adt: AdtClient, group: ObjectReference) -> list[ObjectReference]:
@@ -47,19 +47,19 @@ async def written_parts(adt: AdtClient, group: ObjectReference) -> list[ObjectRe
     return [each for each in parts if not (each.type == GROUP_INCLUDE and each.name.endswith("UXX"))]
 
 
-def content_fingerprint(kept: NewObject) -> str:
-    sources = sorted((include, fingerprint(text)) for include, text in kept.sources.items())
-    return fingerprint(repr((kept.key, kept.package, kept.binding, sources)))
+def content_fingerprint(backup: NewObject) -> str:
+    sources = sorted((include, fingerprint(text)) for include, text in backup.sources.items())
+    return fingerprint(repr((backup.key, backup.package, backup.binding, sources)))
 
 
 async def delete_object(
-    adt: AdtClient, target: ObjectReference, kept: NewObject, transport: str, notes: list[str]
+    adt: AdtClient, target: ObjectReference, backup: NewObject, transport: str, notes: list[str]
 ) -> None:
     """Lock the object, delete it if it is still like its backup, and make sure that it is gone."""
     unknown = outcome_unknown(f"SAP reported success, but {target.name} can still be read.")
     try:
         async with adt.stateful() as stateful, locked(stateful, target, notes) as lock:
-            if content_fingerprint((await read_for_keeping(adt, target))[0]) != content_fingerprint(kept):
+            if content_fingerprint((await read_backup(adt, target))[0]) != content_fingerprint(backup):
                 raise SpileError("conflict", f"{target.name} has just changed, and was not deleted.")
             request = lock.request or ("" if lock.local else transport)
             await stateful.write(target.uri, lock.query(request), method="DELETE")

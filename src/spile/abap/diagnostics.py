@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from spile.abap.client import AdtClient
-from spile.abap.objects import ADT, CLASS, ObjectReference, uri_of
+from spile.abap.objects import ADT, CLASS, reference_by_name
 from spile.abap.repository import read_metadata, search
 from spile.abap.system import AbapSystem
 from spile.connect.reachability import CheckStep
@@ -37,9 +37,7 @@ async def _check_search(adt: AdtClient) -> str:
 
 
 async def _check_read(adt: AdtClient) -> str:
-    metadata = await read_metadata(
-        adt, ObjectReference(_STANDARD_CLASS, CLASS, uri_of(_STANDARD_CLASS, CLASS))
-    )
+    metadata = await read_metadata(adt, reference_by_name(_STANDARD_CLASS, CLASS))
     return f"{metadata.name} is in package {metadata.package}"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Any
 
-from spile.abap.text import lines_of
+from spile.abap.text_edits import lines_of
 
 
 class _LineMatcher(SequenceMatcher[str]):

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 from spile.abap.client import AdtClient, media_type
 from spile.abap.documents import SourcePosition, parse_root, position_of, text_at
 from spile.abap.objects import ADT, CLASS, MAIN, ObjectReference, object_of_program, object_of_uri
-from spile.abap.text import lines_of
+from spile.abap.text_edits import lines_of
 from spile.errors import SpileError
 from spile.util.xmlio import attributes
 

@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote
 
 from spile.abap.forms.dictionary import DataElementForm, DomainForm, MessageClassForm, TableTypeForm
 from spile.abap.forms.json_form import JsonForm
-from spile.abap.forms.new_objects import CreationRecipe, binding_content, in_group, package_content
+from spile.abap.forms.new_objects import CreationFormat, binding_content, in_group, package_content
 from spile.abap.forms.text_elements import SYMBOLS, TEXT_PARTS
 from spile.errors import SpileError, invalid_argument
 
@@ -24,7 +24,7 @@ class ObjectTypeInfo:
 
     collection: str
     aliases: tuple[str, ...]  # words that a caller may give for the type
-    creation: CreationRecipe
+    creation: CreationFormat
     has_source: bool = True  # it is read and written as the text that SAP keeps
     form: JsonForm | None = None  # it is read and written as JSON, though SAP keeps XML
     has_drafts: bool = True  # a change waits for its activation
@@ -41,13 +41,13 @@ class ObjectTypeInfo:
         return {"": (), "classes": (SYMBOLS,)}.get(self.text_pool, tuple(TEXT_PARTS))
 
 
-_BLUE = CreationRecipe("blue:blueSource", "wbobj/blue")
+_BLUE = CreationFormat("blue:blueSource", "wbobj/blue")
 _OO_VALIDATION, _FUNCTION_VALIDATION = "/oo/validation/objectname", "/functions/validation"
 OBJECT_TYPES = {
     PROGRAM: ObjectTypeInfo(
         "/programs/programs",
         ("PROGRAM", "REPORT"),
-        CreationRecipe(
+        CreationFormat(
             "program:abapProgram", "adt/programs/programs", validation="/programs/validation", in_cloud=False
         ),
         text_pool="programs",
@@ -56,7 +56,7 @@ OBJECT_TYPES = {
     INCLUDE: ObjectTypeInfo(
         "/programs/includes",
         ("INCLUDE", "INCL"),
-        CreationRecipe(
+        CreationFormat(
             "include:abapInclude", "adt/programs/includes", validation="/includes/validation", in_cloud=False
         ),
         media_on_740="programs.includes",
@@ -64,7 +64,7 @@ OBJECT_TYPES = {
     CLASS: ObjectTypeInfo(
         "/oo/classes",
         ("CLASS",),
-        CreationRecipe(
+        CreationFormat(
             "class:abapClass",
             "adt/oo/classes",
             validation=_OO_VALIDATION,
@@ -80,7 +80,7 @@ OBJECT_TYPES = {
     "INTF/OI": ObjectTypeInfo(
         "/oo/interfaces",
         ("INTERFACE",),
-        CreationRecipe(
+        CreationFormat(
             "intf:abapInterface",
             "adt/oo/interfaces",
             validation=_OO_VALIDATION,
@@ -91,7 +91,7 @@ OBJECT_TYPES = {
     GROUP: ObjectTypeInfo(
         "/functions/groups",
         ("FUNCTIONGROUP", "FUGR"),
-        CreationRecipe(
+        CreationFormat(
             "group:abapFunctionGroup", "adt/functions/groups", "functions.groups.v3", 26, _FUNCTION_VALIDATION
         ),
         text_pool="functiongroups",
@@ -100,7 +100,7 @@ OBJECT_TYPES = {
     MODULE: ObjectTypeInfo(
         "/functions/groups/{group}/fmodules",
         ("FUNCTIONMODULE", "FUNCTION", "FUNC"),
-        CreationRecipe(
+        CreationFormat(
             "fmodule:abapFunctionModule",
             "adt/functions/fmodules",
             "functions.fmodules",
@@ -113,7 +113,7 @@ OBJECT_TYPES = {
     GROUP_INCLUDE: ObjectTypeInfo(
         "/functions/groups/{group}/includes",
         (),
-        CreationRecipe(
+        CreationFormat(
             "finclude:abapFunctionGroupInclude",
             "adt/functions/fincludes",
             "",
@@ -126,17 +126,17 @@ OBJECT_TYPES = {
     "DDLS/DF": ObjectTypeInfo(
         "/ddic/ddl/sources",
         ("CDS", "CDSVIEW"),
-        CreationRecipe("ddl:ddlSource", "adt/ddic/ddlsources", validation="/ddic/ddl/validation"),
+        CreationFormat("ddl:ddlSource", "adt/ddic/ddlsources", validation="/ddic/ddl/validation"),
     ),
     "DDLX/EX": ObjectTypeInfo(
         "/ddic/ddlx/sources",
         ("METADATAEXTENSION",),
-        CreationRecipe("ddlx:ddlxSource", "adt/ddic/ddlxsources"),
+        CreationFormat("ddlx:ddlxSource", "adt/ddic/ddlxsources"),
     ),
     "DCLS/DL": ObjectTypeInfo(
         "/acm/dcl/sources",
         ("ACCESSCONTROL",),
-        CreationRecipe("dcl:dclSource", "adt/acm/dclsources", validation="/acm/dcl/validation"),
+        CreationFormat("dcl:dclSource", "adt/acm/dclsources", validation="/acm/dcl/validation"),
     ),
     BEHAVIOR: ObjectTypeInfo(
         "/bo/behaviordefinitions",
@@ -146,7 +146,7 @@ OBJECT_TYPES = {
     SERVICE_DEFINITION: ObjectTypeInfo(
         "/ddic/srvd/sources",
         ("SERVICEDEFINITION",),
-        CreationRecipe(
+        CreationFormat(
             "srvd:srvdSource", "adt/ddic/srvdsources", root_attributes=(("srvd:srvdSourceType", "S"),)
         ),
     ),
@@ -155,34 +155,34 @@ OBJECT_TYPES = {
     BINDING: ObjectTypeInfo(
         "/businessservices/bindings",
         ("SERVICEBINDING",),
-        CreationRecipe("srvb:serviceBinding", "adt/ddic/ServiceBindings", "", 26, content=binding_content),
+        CreationFormat("srvb:serviceBinding", "adt/ddic/ServiceBindings", "", 26, content=binding_content),
         has_source=False,
     ),
     "TTYP/DA": ObjectTypeInfo(
         "/ddic/tabletypes",
         ("TABLETYPE",),
-        CreationRecipe("ttyp:tableType", "dictionary/tabletype", "tabletype.v1"),
+        CreationFormat("ttyp:tableType", "dictionary/tabletype", "tabletype.v1"),
         has_source=False,
         form=TableTypeForm(),
     ),
     "DTEL/DE": ObjectTypeInfo(
         "/ddic/dataelements",
         ("DATAELEMENT",),
-        CreationRecipe("blue:wbobj", "wbobj/dictionary/dtel", "dataelements.v2"),
+        CreationFormat("blue:wbobj", "wbobj/dictionary/dtel", "dataelements.v2"),
         has_source=False,
         form=DataElementForm(),
     ),
     "DOMA/DD": ObjectTypeInfo(
         "/ddic/domains",
         ("DOMAIN",),
-        CreationRecipe("doma:domain", "dictionary/domain", "domains.v2"),
+        CreationFormat("doma:domain", "dictionary/domain", "domains.v2"),
         has_source=False,
         form=DomainForm(),
     ),
     "MSAG/N": ObjectTypeInfo(
         "/messageclass",
         ("MESSAGECLASS",),
-        CreationRecipe("mc:messageClass", "adt/MessageClass", "mc.messageclass", 20),
+        CreationFormat("mc:messageClass", "adt/MessageClass", "mc.messageclass", 20),
         has_source=False,
         form=MessageClassForm(),
         has_drafts=False,
@@ -190,7 +190,7 @@ OBJECT_TYPES = {
     PACKAGE: ObjectTypeInfo(
         "/packages",
         ("PACKAGE", "SUBPACKAGE"),
-        CreationRecipe("pak:package", "adt/packages", "packages.v2", content=package_content),
+        CreationFormat("pak:package", "adt/packages", "packages.v2", content=package_content),
         has_source=False,
         has_drafts=False,
     ),

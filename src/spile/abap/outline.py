@@ -8,7 +8,7 @@ from spile.abap.client import AdtClient, media_type, none_if_absent
 from spile.abap.documents import Element, SourcePosition, parse_root, position_of
 from spile.abap.objects import MAIN, ObjectReference
 from spile.abap.source import read_latest
-from spile.abap.text import line_at, methods_of
+from spile.abap.text_edits import line_at, methods_of
 from spile.util.xmlio import attributes
 
 _KINDS = {

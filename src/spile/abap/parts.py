@@ -19,7 +19,7 @@ from spile.abap.objects import (
 )
 from spile.abap.packages import group_parts
 from spile.abap.source import SourceRevision, read_revision, read_revisions
-from spile.abap.text import statements
+from spile.abap.text_edits import statements
 from spile.util.concurrency import map_concurrently
 
 _INCLUDE_NAME = re.compile(r"(/\w+/)?\w+", re.ASCII)

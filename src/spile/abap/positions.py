@@ -8,7 +8,7 @@ from spile.abap.client import AdtClient
 from spile.abap.documents import SourcePosition
 from spile.abap.objects import CLASS, reference_by_name
 from spile.abap.source import read_version
-from spile.abap.text import line_at, matching_methods, methods_of
+from spile.abap.text_edits import line_at, matching_methods, methods_of
 from spile.errors import SpileError
 from spile.util.concurrency import map_concurrently
 

@@ -10,7 +10,7 @@ from spile.abap.client import AdtClient, none_if_absent
 from spile.abap.forms.text_elements import TEXT_PARTS, canonical_texts, text_media_type
 from spile.abap.objects import CLASS, MAIN, OBJECT_TYPES, ObjectReference, text_pool_uri
 from spile.abap.repository import parse_metadata, read_metadata
-from spile.abap.text import fingerprint
+from spile.abap.text_edits import fingerprint
 from spile.connect.messages import HttpResponse
 from spile.errors import SpileError, invalid_argument
 from spile.util.concurrency import both, cancel_all, map_concurrently

@@ -22,7 +22,7 @@ from spile.abap.parts import ObjectSources
 from spile.abap.polling import Progress, attempts, require_not_failed, run_seconds
 from spile.abap.positions import with_source_lines
 from spile.abap.source import ACTIVE
-from spile.abap.text import statements
+from spile.abap.text_edits import statements
 from spile.errors import SpileError
 from spile.util.xmlio import attributes, local_name
 

@@ -12,18 +12,18 @@ from spile.util.xmlio import local_name
 
 
 async def put_document(
-    stateful: AdtClient, target: ObjectReference, media: str, text: str, query: dict[str, str], kept: str
+    stateful: AdtClient, target: ObjectReference, media: str, text: str, query: dict[str, str], backup: str
 ) -> None:
-    """Write a locked object's JSON into SAP's present document, or into the content of a `kept` one."""
+    """Write a locked object's JSON into SAP's present document, or into the content of a `backup`."""
     from lxml import etree
 
     assert target.form is not None
     document = (await stateful.get(target.uri, {"version": INACTIVE})).body
-    if kept:
+    if backup:
         present = parse_root(document)
         references = [each for each in present if local_name(each.tag) in ("link", "packageRef")]
         content = (
-            each for each in parse_root(kept.encode()) if local_name(each.tag) not in ("link", "packageRef")
+            each for each in parse_root(backup.encode()) if local_name(each.tag) not in ("link", "packageRef")
         )
         present[:] = [*references, *content]
         document = etree.tostring(present)

@@ -3,7 +3,7 @@
 import click
 
 from spile.abap.creation import create_empty
-from spile.abap.forms.new_objects import CreationSite, NewObject, PackageSettings
+from spile.abap.forms.new_objects import CreationEnvironment, NewObject, PackageSettings
 from spile.abap.objects import PACKAGE, object_name
 from spile.abap.packages import read_package
 from spile.abap.transports import optional_transport_number
@@ -78,9 +78,9 @@ def _sandbox_tool(
             )
 
         async def run() -> Answer:
-            site = CreationSite(sandbox, context.adt.settings.language or "EN", user=await context.adt.user())
+            environment = CreationEnvironment(sandbox, context.adt.settings.language or "EN", user=await context.adt.user())
             await create_empty(
-                context.adt, NewObject(name, PACKAGE, "", "Sandbox for AI agents"), site, transport
+                context.adt, NewObject(name, PACKAGE, "", "Sandbox for AI agents"), environment, transport
             )
             return Answer(f"Created {package}:\n{details}\nThe policy's allowedPackages must name it.")
 

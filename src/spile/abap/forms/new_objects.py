@@ -52,7 +52,7 @@ class NewObject(Struct, frozen=True, omit_defaults=True):
 
 
 @dataclass(frozen=True, slots=True)
-class CreationSite:
+class CreationEnvironment:
     """The facts about the system and the package that a new object's document needs."""
 
     package: PackageSettings
@@ -71,30 +71,30 @@ def _named(element: str, name: str) -> str:
     return _element(element, {"adtcore:name": name})
 
 
-def in_package(new: NewObject, site: CreationSite) -> str:
+def in_package(new: NewObject, environment: CreationEnvironment) -> str:
     return _named("adtcore:packageRef", new.package)
 
 
-def in_group(new: NewObject, site: CreationSite) -> str:
-    values = {"adtcore:name": new.group, "adtcore:type": "FUGR/F", "adtcore:uri": site.group_uri}
+def in_group(new: NewObject, environment: CreationEnvironment) -> str:
+    values = {"adtcore:name": new.group, "adtcore:type": "FUGR/F", "adtcore:uri": environment.group_uri}
     return _element("adtcore:containerRef", values)
 
 
-def binding_content(new: NewObject, site: CreationSite) -> str:
+def binding_content(new: NewObject, environment: CreationEnvironment) -> str:
     binding = new.binding
     assert binding is not None
     definition = _named("srvb:serviceDefinition", binding.definition)
     content = _element("srvb:content", {"srvb:version": binding.version}, definition)
     kind = {"srvb:type": "ODATA", "srvb:version": binding.protocol, "srvb:category": binding.category}
     return (
-        in_package(new, site)
+        in_package(new, environment)
         + _element("srvb:services", {"srvb:name": binding.service}, content)
         + _element("srvb:binding", kind, _named("srvb:implementation", ""))
     )
 
 
-def package_content(new: NewObject, site: CreationSite) -> str:
-    above = site.package
+def package_content(new: NewObject, environment: CreationEnvironment) -> str:
+    above = environment.package
     values = {"pak:packageType": "development", "pak:recordChanges": str(above.records_changes).lower()}
     values["pak:isAddingObjectsAllowed"] = "false"  # it is inverted: with "true", SAP refuses new objects
     values |= {"pak:languageVersion": above.language_version} if above.language_version else {}
@@ -110,7 +110,7 @@ def package_content(new: NewObject, site: CreationSite) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class CreationRecipe:
+class CreationFormat:
     """The handler that builds the request which creates an object of one type."""
 
     root: str  # with its prefix
@@ -118,26 +118,26 @@ class CreationRecipe:
     media: str = ""  # of its XML; empty where SAP takes any
     max_name_length: int = 30
     validation: str = "{collection}/validation"
-    content: Callable[[NewObject, CreationSite], str] = in_package
+    content: Callable[[NewObject, CreationEnvironment], str] = in_package
     root_attributes: tuple[tuple[str, str], ...] = ()
     cloud_attributes: tuple[tuple[str, str], ...] = ()
     cloud_media: str = ""
     in_cloud: bool = True
 
-    def document(self, new: NewObject, site: CreationSite, more_content: str = "") -> str:
+    def document(self, new: NewObject, environment: CreationEnvironment, more_content: str = "") -> str:
         values = {
             f"xmlns:{self.root.partition(':')[0]}": f"http://www.sap.com/{self.namespace}",
             "xmlns:adtcore": CORE_NAMESPACE,
             "adtcore:name": new.name,
             "adtcore:type": new.type,
             "adtcore:description": new.description,
-            "adtcore:language": site.language,
-            "adtcore:masterLanguage": site.language,
+            "adtcore:language": environment.language,
+            "adtcore:masterLanguage": environment.language,
             **dict(self.root_attributes),
         }
         if self.content is package_content:  # any other type takes the logon's user
-            values["adtcore:responsible"] = site.user
-        elif site.cloud:
+            values["adtcore:responsible"] = environment.user
+        elif environment.cloud:
             values |= {"adtcore:abapLanguageVersion": "cloudDevelopment", **dict(self.cloud_attributes)}
-        body = _element(self.root, values, self.content(new, site) + more_content)
+        body = _element(self.root, values, self.content(new, environment) + more_content)
         return f'<?xml version="1.0" encoding="UTF-8"?>{body}'

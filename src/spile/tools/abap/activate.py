@@ -11,7 +11,6 @@ from spile.abap.activation import (
     object_of_entry,
     objects_outside,
 )
-from spile.abap.checks import check_syntax
 from spile.abap.client import none_if_absent
 from spile.abap.diff import unified_diff
 from spile.abap.documents import CheckMessage, has_error
@@ -20,7 +19,8 @@ from spile.abap.parts import in_program, read_parts
 from spile.abap.polling import READ_BACK_FAILED, while_reads_may_lag
 from spile.abap.positions import with_source_lines
 from spile.abap.source import INACTIVE, SourceRevision, label_of, read_revisions, revisions_fingerprint
-from spile.abap.text import fingerprint
+from spile.abap.syntax_check import check_syntax
+from spile.abap.text_edits import fingerprint
 from spile.abap.text_pools import (
     TEXT_POOL,
     TextPoolDraft,
@@ -287,7 +287,7 @@ async def _verify_activation(
     if inactive:
         message = f"SAP reported no error, but reads say that {state} They may lag; read it again later."
         raise SpileError("outcome_unknown", message, **without_empty({"messages": messages}))
-    await _tell_journal(context, candidates)
+    await _mark_active_in_journal(context, candidates)
     if changed := _changed_names(candidates, now):
         notes.append(f"The active text of {changed} differs from the one shown before; read it.")
     answer = {
@@ -301,7 +301,7 @@ async def _verify_activation(
     return Answer(without_empty(answer))
 
 
-async def _tell_journal(context: AbapContext, candidates: list[_ActivationCandidate]) -> None:
+async def _mark_active_in_journal(context: AbapContext, candidates: list[_ActivationCandidate]) -> None:
     """Record that the undos which waited for these objects' activation have taken effect."""
     with suppress(SpileError):  # the activation stands, and the console asks SAP too
         place = (await context.system.identity()).data_fingerprint

@@ -9,14 +9,14 @@ from spile.abap.forms.text_elements import TEXT_PARTS
 from spile.abap.objects import CLASS, GROUP, MAIN, OBJECT_TYPES, PACKAGE, PROGRAM, ObjectReference
 from spile.abap.parts import ObjectSources, read_running_sources, read_sources
 from spile.abap.source import ACTIVE, INACTIVE
-from spile.abap.text import fingerprint
+from spile.abap.text_edits import fingerprint
 from spile.abap.unit_tests import run_unit_tests
 from spile.core.plan import Answer, Change, Plan
 from spile.errors import SpileError, invalid_argument
 from spile.tools.abap.context import INCLUDE, OBJECT_ARGUMENTS, AbapContext, without_empty
-from spile.tools.abap.edits import validate_source
 from spile.tools.abap.messages import leading_messages, worst_first
 from spile.tools.abap.scope import SCOPE_ARGUMENTS, RunScope, resolve_scope
+from spile.tools.abap.source_arguments import validate_source
 from spile.tools.abap.syntax import check_object
 from spile.tools.arguments import SKIP, Argument, Arguments
 from spile.tools.definition import Tool, ToolCall

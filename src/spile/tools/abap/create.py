@@ -17,10 +17,9 @@ from spile.abap.creation import (
     require_possible,
     validate_new,
 )
-from spile.abap.deletion import content_fingerprint, read_for_keeping, written_parts
+from spile.abap.deletion import content_fingerprint, read_backup, written_parts
 from spile.abap.diff import unified_diff
-from spile.abap.editing import SourceEdit, save_source
-from spile.abap.forms.new_objects import CreationSite, NewObject, PackageSettings
+from spile.abap.forms.new_objects import CreationEnvironment, NewObject, PackageSettings
 from spile.abap.objects import (
     CLASS,
     GROUP,
@@ -33,8 +32,9 @@ from spile.abap.objects import (
     uri_of,
 )
 from spile.abap.repository import find_by_name
+from spile.abap.saving import SourceEdit, save_source
 from spile.abap.source import label_of, read_latest
-from spile.abap.text import fingerprint
+from spile.abap.text_edits import fingerprint
 from spile.abap.transports import ChangeRecording, optional_transport_number, read_recording
 from spile.core.partial_write import PartialWriteError
 from spile.core.plan import Answer, Change, ObjectTouch, Plan
@@ -68,7 +68,7 @@ class _CreationStep:
     """One object with all that its creation needs."""
 
     new: NewObject
-    site: CreationSite
+    environment: CreationEnvironment
     transport: str
 
 
@@ -176,20 +176,22 @@ async def _plan_steps(
     user = await adt.user() if any(each.type == PACKAGE for each in objects) else ""
     new_groups = {each.name for each in objects if each.type == GROUP}
 
-    async def validate(new: NewObject, site: CreationSite) -> None:
+    async def validate(new: NewObject, environment: CreationEnvironment) -> None:
         if new.group not in new_groups:  # SAP can judge an object only in a group and a package that exist
-            await validate_new(adt, msgspec.structs.replace(new, package=places[new.package].existing), site)
+            await validate_new(
+                adt, msgspec.structs.replace(new, package=places[new.package].existing), environment
+            )
 
     async def step_for(new: NewObject) -> _CreationStep:
         place = places[new.package]
         cloud = cloud_system or place.settings.language_version == CLOUD_LANGUAGE_VERSION
         language = adt.settings.language or place.settings.language or "EN"
-        site = CreationSite(place.settings, language, cloud, user, uri_of(new.group, GROUP))
-        require_possible(new, site, cloud_system)
+        environment = CreationEnvironment(place.settings, language, cloud, user, uri_of(new.group, GROUP))
+        require_possible(new, environment, cloud_system)
         uri = uri_of(new.group, GROUP) if new.group in new_groups else reference_to(new).uri
         target = ObjectReference(new.name, new.type, uri, place.existing)
-        _, recording = await both(validate(new, site), read_recording(adt, target, uri, is_new=True))
-        return _CreationStep(new, site, transport_of(recording, new.name, transport, is_undo))
+        _, recording = await both(validate(new, environment), read_recording(adt, target, uri, is_new=True))
+        return _CreationStep(new, environment, transport_of(recording, new.name, transport, is_undo))
 
     return await map_concurrently(step_for, objects)
 
@@ -232,7 +234,7 @@ class _CreationRun:
         adt, new, target = self.context.adt, step.new, reference_to(step.new)
         # A new function group brings includes of its own.
         if not (new.type == GROUP_INCLUDE and await exists(adt, target)):
-            await create_empty(adt, new, step.site, step.transport)
+            await create_empty(adt, new, step.environment, step.transport)
         self.made.append(new)
         self.unsaved = list(new.sources)
         for include, text in new.sources.items():
@@ -258,8 +260,8 @@ class _CreationRun:
 
         async def describe(target: ObjectReference) -> CreatedObject:
             with suppress(SpileError):
-                kept, active = await read_for_keeping(adt, target)
-                return CreatedObject(*target.key, content_fingerprint(kept), active)
+                backup, active = await read_backup(adt, target)
+                return CreatedObject(*target.key, content_fingerprint(backup), active)
             return CreatedObject(*target.key)
 
         targets = {each.key: reference_to(each) for each in self.made}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from spile.abap.client import none_if_absent
-from spile.abap.deletion import content_fingerprint, delete_object, read_for_keeping, written_parts
+from spile.abap.deletion import content_fingerprint, delete_object, read_backup, written_parts
 from spile.abap.diff import unified_diff
 from spile.abap.forms.new_objects import NewObject
 from spile.abap.objects import BINDING, GROUP, OBJECT_TYPES, PACKAGE, TABLE, ObjectReference
@@ -14,7 +14,7 @@ from spile.abap.packages import package_contents
 from spile.abap.publishing import read_binding
 from spile.abap.repository import find_by_name
 from spile.abap.source import label_of
-from spile.abap.text import fingerprint
+from spile.abap.text_edits import fingerprint
 from spile.abap.transports import optional_transport_number, read_recording
 from spile.abap.where_used import find_usages
 from spile.core.partial_write import PartialWriteError
@@ -37,7 +37,7 @@ class _DeletionStep:
     """An object to delete, as it was when the call was planned."""
 
     found: ResolvedObject
-    kept: NewObject
+    backup: NewObject
     active: dict[tuple[str, str], str]  # a fingerprint of its active version, and of those of its parts
     parts: list[NewObject]  # a function group's modules and includes, which go with it
     users: list[ObjectReference] | None  # outside this call; None if SAP has no where-used list
@@ -62,17 +62,17 @@ async def plan_creation_undo(context: AbapContext, undo: CreationUndo) -> Plan:
     steps = await _plan_steps(context, objects, undo.transport, True)
     made = {(each.name, each.type): each for each in undo.objects}
     for step in steps:
-        left = {each.key: made[each.key].content for each in _kept([step]) if each.key in made}
-        now = {each.key: content_fingerprint(each) for each in _kept([step])}
+        left = {each.key: made[each.key].content for each in _backups([step]) if each.key in made}
+        now = {each.key: content_fingerprint(each) for each in _backups([step])}
         if all(left.values()) and left != now:
-            message = f"{step.kept.name} has changed since it was created, so undoing that would lose work."
+            message = f"{step.backup.name} has changed since it was created, so undoing that would lose work."
             raise SpileError("conflict", f"{message} sap_delete_object deletes it all the same.")
     plan = await _plan_deletion(context, steps, preview=True)
     plan.preview = False
     was_active = {key: each.active for key, each in made.items()}
     if any(each.users or not each.active.items() <= was_active.items() for each in steps):
         # What has been activated can hold data and have users, so that is a deletion like any other.
-        call, names = context.call, [each.kept.label for each in steps]
+        call, names = context.call, [each.backup.label for each in steps]
         transport = next((each.transport for each in steps if each.transport), "")
         arguments = {"objectName": names, "transport": transport, "system": context.system.name}
         plan.run = lambda: call.toolbox.call("sap_delete_object", arguments, call.caller, call.client)
@@ -83,12 +83,12 @@ async def plan_creation_undo(context: AbapContext, undo: CreationUndo) -> Plan:
 async def plan_deletion_undo(context: AbapContext, undo: DeletionUndo) -> Plan:
     """Plan the creation of what a call deleted. An object whose deletion was in doubt may still be there."""
 
-    async def is_unchanged(kept: NewObject) -> bool:
-        if not (hits := await find_by_name(context.adt, *kept.key)):
+    async def is_unchanged(backup: NewObject) -> bool:
+        if not (hits := await find_by_name(context.adt, *backup.key)):
             return False
         target = (await context.authorize(hits[0], writes=True)).target
-        now, _ = await read_for_keeping(context.adt, target)
-        return content_fingerprint(now) == content_fingerprint(kept)
+        now, _ = await read_backup(context.adt, target)
+        return content_fingerprint(now) == content_fingerprint(backup)
 
     unchanged = await map_concurrently(is_unchanged, undo.objects)
     if all(unchanged):
@@ -103,19 +103,19 @@ async def _plan_steps(
     adt, keys = context.adt, {each.target.key for each in objects}
 
     async def read_restorable(target: ObjectReference) -> tuple[NewObject, str]:
-        kept, active = await read_for_keeping(adt, target)
-        if not kept.package:
+        backup, active = await read_backup(adt, target)
+        if not backup.package:
             raise SpileError(
                 "unsupported", f"{target.name} is a top package, which Spile could not bring back."
             )
-        return kept, active
+        return backup, active
 
     async def step_for(found: ResolvedObject) -> _DeletionStep:
         target = found.target
         await _require_deletable(context, target, keys)
         parts = await _resolve_parts(context, target) if target.type == GROUP else []
         used = [] if target.type == PACKAGE else [target, *parts]
-        ((kept, active), *read_parts), (lists, recording) = await both(
+        ((backup, active), *read_parts), (lists, recording) = await both(
             map_concurrently(read_restorable, [target, *parts]),
             both(
                 map_concurrently(lambda each: none_if_absent(find_usages(adt, each)), used),
@@ -127,13 +127,15 @@ async def _plan_steps(
             None if None in lists else [users[key] for key in sorted(users) if _is_outside(users[key], keys)]
         )
         request = transport_of(recording, target.name, transport, is_undo)
-        actives = {kept.key: active} | {each.key: digest for each, digest in read_parts}
-        return _DeletionStep(found, kept, actives, [each for each, _ in read_parts], outside, request)
+        actives = {backup.key: active} | {each.key: digest for each, digest in read_parts}
+        return _DeletionStep(found, backup, actives, [each for each, _ in read_parts], outside, request)
 
     # A group takes its modules with it.
     wholes = [each for each in objects if (each.target.group, GROUP) not in keys]
-    steps = {each.kept.key: each for each in await map_concurrently(step_for, wholes)}
-    return [steps[each.key] for each in reversed(in_dependency_order([each.kept for each in steps.values()]))]
+    steps = {each.backup.key: each for each in await map_concurrently(step_for, wholes)}
+    return [
+        steps[each.key] for each in reversed(in_dependency_order([each.backup for each in steps.values()]))
+    ]
 
 
 def _is_outside(other: ObjectReference, keys: set[tuple[str, str]]) -> bool:
@@ -169,7 +171,9 @@ async def _require_deletable(
 
 async def _plan_deletion(context: AbapContext, steps: list[_DeletionStep], preview: bool) -> Plan:
     transport = next((each.transport for each in steps if each.transport), "")
-    undo = DeletionUndo(context.system.name, (await context.system.identity()).parts, transport, _kept(steps))
+    undo = DeletionUndo(
+        context.system.name, (await context.system.identity()).parts, transport, _backups(steps)
+    )
     return Plan(
         lambda: _run(context, steps, undo),
         [each.found.touch for each in steps],
@@ -185,8 +189,8 @@ async def _plan_deletion(context: AbapContext, steps: list[_DeletionStep], previ
     )
 
 
-def _kept(steps: Sequence[_DeletionStep]) -> list[NewObject]:
-    return [kept for each in steps for kept in (each.kept, *each.parts)]
+def _backups(steps: Sequence[_DeletionStep]) -> list[NewObject]:
+    return [backup for each in steps for backup in (each.backup, *each.parts)]
 
 
 async def _change(context: AbapContext, step: _DeletionStep, *, for_caller: bool) -> Change:
@@ -197,18 +201,18 @@ async def _change(context: AbapContext, step: _DeletionStep, *, for_caller: bool
     names += [f"{len(users) - len(shown)} not shown"] if len(users) > len(shown) else []
     usage = f"Used by {', '.join(names)}." if users else "Nothing else uses it."
     notes = [
-        f"{step.kept.type} in {step.kept.package}.",
+        f"{step.backup.type} in {step.backup.package}.",
         "This release cannot say where it is used." if step.users is None else usage,
-        "Its rows are lost for good." if step.kept.type == TABLE else "",
+        "Its rows are lost for good." if step.backup.type == TABLE else "",
         f"Recorded in {step.transport}." if step.transport else "",
     ]
     diffs = [
-        unified_diff(text, "", label_of(ObjectReference(*kept.key), include))
-        for kept in _kept([step])
-        for include, text in kept.sources.items()
+        unified_diff(text, "", label_of(ObjectReference(*backup.key), include))
+        for backup in _backups([step])
+        for include, text in backup.sources.items()
     ]
     note = " ".join(filter(None, notes))
-    return Change("delete", context.system.name, step.kept.name, diff="".join(diffs), note=note)
+    return Change("delete", context.system.name, step.backup.name, diff="".join(diffs), note=note)
 
 
 async def _run(context: AbapContext, steps: list[_DeletionStep], undo: DeletionUndo) -> Answer:
@@ -218,7 +222,7 @@ async def _run(context: AbapContext, steps: list[_DeletionStep], undo: DeletionU
             try:
                 lease.require_held()
                 await _require_same_parts(context, step)
-                await delete_object(context.adt, step.found.target, step.kept, step.transport, notes)
+                await delete_object(context.adt, step.found.target, step.backup, step.transport, notes)
             except SpileError as error:
                 raise _failure(error, steps, index, undo) from None
     deleted = [each.label for each in undo.objects]
@@ -226,26 +230,26 @@ async def _run(context: AbapContext, steps: list[_DeletionStep], undo: DeletionU
 
 
 async def _require_same_parts(context: AbapContext, step: _DeletionStep) -> None:
-    if step.kept.type == GROUP:
+    if step.backup.type == GROUP:
         parts = await _resolve_parts(context, step.found.target)
-        now = await map_concurrently(lambda each: read_for_keeping(context.adt, each), parts)
+        now = await map_concurrently(lambda each: read_backup(context.adt, each), parts)
         if [content_fingerprint(each) for each, _ in now] != list(map(content_fingerprint, step.parts)):
-            raise SpileError("conflict", f"{step.kept.name} has just changed, and was not deleted.")
+            raise SpileError("conflict", f"{step.backup.name} has just changed, and was not deleted.")
 
 
 def _failure(error: SpileError, steps: list[_DeletionStep], index: int, undo: DeletionUndo) -> SpileError:
     """Return the error with exactly what is gone now."""
     end = index + 1 if error.code == "outcome_unknown" else index
     error.details |= {
-        "deleted": [each.label for each in _kept(steps[:index])],
-        "failed": steps[index].kept.label,
+        "deleted": [each.label for each in _backups(steps[:index])],
+        "failed": steps[index].backup.label,
     }
-    error.details |= without_empty({"notDeleted": [each.label for each in _kept(steps[end:])]})
+    error.details |= without_empty({"notDeleted": [each.label for each in _backups(steps[end:])]})
     if index:
         error.message += " What is listed as deleted is gone; undo_change brings it back."
     if not end:
         return error
-    return PartialWriteError(error, msgspec.structs.replace(undo, objects=_kept(steps[:end])).record())
+    return PartialWriteError(error, msgspec.structs.replace(undo, objects=_backups(steps[:end])).record())
 
 
 TOOLS = (

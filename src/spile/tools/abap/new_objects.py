@@ -29,7 +29,7 @@ from spile.abap.objects import (
 from spile.abap.source import canonical_source
 from spile.errors import SpileError, invalid_argument, match_name
 from spile.tools.abap.context import MAX_OBJECTS
-from spile.tools.abap.edits import validate_source
+from spile.tools.abap.source_arguments import validate_source
 from spile.tools.arguments import Argument, Arguments, parse_arguments
 from spile.util import jsonio
 

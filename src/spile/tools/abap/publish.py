@@ -10,7 +10,7 @@ from spile.abap.objects import BINDING, MAIN, SERVICE_DEFINITION, ObjectReferenc
 from spile.abap.polling import while_reads_may_lag
 from spile.abap.publishing import BindingState, read_binding, read_service_path, set_published
 from spile.abap.source import read_revision
-from spile.abap.text import fingerprint
+from spile.abap.text_edits import fingerprint
 from spile.core.plan import Answer, Change, Plan
 from spile.errors import SpileError
 from spile.gate.request import ApprovalDefaults
@@ -97,7 +97,7 @@ async def _answer(
     if binding.published == publish:
         answer["changed"] = False
     try:
-        places = [await _announce(context, target, each, publish) for each in binding.services]
+        places = [await _update_catalogs(context, target, each, publish) for each in binding.services]
     except SpileError as error:
         return Answer(answer | {"notes": [f"The service's address could not be read. {error.message}"]})
     if publish:
@@ -111,7 +111,7 @@ async def _answer(
     return Answer(without_empty(answer))
 
 
-async def _announce(
+async def _update_catalogs(
     context: AbapContext, target: ObjectReference, service: BindingSettings, published: bool
 ) -> tuple[str, str]:
     """Tell the catalogs of this system of the service. Return its path, and its name where one opens it."""

@@ -13,7 +13,7 @@ from spile.abap.source import (
     read_revision,
     read_revisions,
 )
-from spile.abap.text import (
+from spile.abap.text_edits import (
     MethodSpan,
     find_method,
     fingerprint,

@@ -25,7 +25,7 @@ from spile.util.concurrency import map_concurrently
 from spile.util.globs import has_wildcard
 
 SCOPE_ARGUMENTS = (Argument("objectName"), Argument("objectType"), Argument("package"), Argument("transport"))
-MAX_OBJECTS = 500
+MAX_RUN_OBJECTS = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,9 +100,9 @@ async def resolve_scope(
         label, details = found.target.name, found.audit_details
         hits = [each async for contents in _walk_packages(context, label, closed) for each in contents]
     wanted = list({each.key: each for each in hits if applies_to(each)}.values())
-    if len(wanted) > MAX_OBJECTS:
+    if len(wanted) > MAX_RUN_OBJECTS:
         raise SpileError(
-            "too_large", f"{label} has over {MAX_OBJECTS} objects to run on; name a smaller package."
+            "too_large", f"{label} has over {MAX_RUN_OBJECTS} objects to run on; name a smaller package."
         )
     located = await map_concurrently(lambda each: context.locate(each, writes=writes), wanted)
     objects = [each for each in located if context.allows(each.touch)]

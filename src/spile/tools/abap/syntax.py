@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from spile.abap.checks import check_syntax
 from spile.abap.documents import CheckMessage
 from spile.abap.objects import MAIN, ObjectReference
 from spile.abap.parts import main_programs
 from spile.abap.repository import complete_reference
 from spile.abap.source import INACTIVE
+from spile.abap.syntax_check import check_syntax
 from spile.errors import SpileError
 from spile.tools.abap.context import AbapContext
 from spile.util.concurrency import map_concurrently

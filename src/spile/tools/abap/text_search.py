@@ -10,17 +10,17 @@ from spile.abap.objects import GROUP, MAIN, ObjectReference, object_of_program
 from spile.abap.packages import group_parts
 from spile.abap.repository import complete_reference, search_text
 from spile.abap.source import for_each_include, read_latest
-from spile.abap.text import lines_of
+from spile.abap.text_edits import lines_of
 from spile.errors import SpileError, invalid_argument
 from spile.tools.abap.context import POLICY_FILTER_NOTE, AbapContext
-from spile.tools.abap.scope import MAX_OBJECTS, allowed_package_contents
+from spile.tools.abap.scope import MAX_RUN_OBJECTS, allowed_package_contents
 from spile.util.concurrency import map_concurrently
 from spile.util.text import shortened
 
 _MAX_LINE_LENGTH = 255
 _OBJECTS_PER_STEP = 10
 _ONLY_NAMED = (
-    f"SAP has over {MAX_OBJECTS} hits, so only the packages that allowedPackages names were searched."
+    f"SAP has over {MAX_RUN_OBJECTS} hits, so only the packages that allowedPackages names were searched."
     " Give package to search another."
 )
 
@@ -39,13 +39,13 @@ async def find_text(
             "text", f"text must be a part of one line, of up to {_MAX_LINE_LENGTH} characters."
         )
     candidates = await _candidates(context, text, package, notes)
-    if len(candidates) > MAX_OBJECTS:
+    if len(candidates) > MAX_RUN_OBJECTS:
         notes.append(
-            f"Only {MAX_OBJECTS} of {len(candidates)} objects were searched; name a smaller package."
+            f"Only {MAX_RUN_OBJECTS} of {len(candidates)} objects were searched; name a smaller package."
         )
     rows: list[list[Any]] = []
     seen: set[tuple[str, str]] = set()
-    for start in range(0, min(len(candidates), MAX_OBJECTS), _OBJECTS_PER_STEP):
+    for start in range(0, min(len(candidates), MAX_RUN_OBJECTS), _OBJECTS_PER_STEP):
         if len(rows) >= wanted:
             return rows, False
         found = await map_concurrently(
@@ -67,7 +67,7 @@ async def _candidates(
     context: AbapContext, text: str, package: str, notes: list[str]
 ) -> list[ObjectReference]:
     try:
-        hits, more = await search_text(context.adt, text, package, MAX_OBJECTS)
+        hits, more = await search_text(context.adt, text, package, MAX_RUN_OBJECTS)
     except SpileError as error:
         if error.code != "unsupported" and "status" not in error.details:
             raise
@@ -84,7 +84,7 @@ async def _candidates(
     if more and not package and (named := await _hits_in_named_packages(context, text)) is not None:
         notes.append(_ONLY_NAMED)
         hits, more = named
-    notes += [f"SAP stopped at {MAX_OBJECTS} hits, so there may be more; name a package."] if more else []
+    notes += [f"SAP stopped at {MAX_RUN_OBJECTS} hits, so there may be more; name a package."] if more else []
     # The index may know only active sources.
     drafts = await none_if_absent(inactive_objects(context.adt)) or ()
     return sorted(drafts, key=lambda each: each.key) + hits
@@ -101,7 +101,7 @@ async def _hits_in_named_packages(
         if each.has_source
     }
     results = await map_concurrently(
-        lambda name: search_text(context.adt, text, name, MAX_OBJECTS), sorted(packages)
+        lambda name: search_text(context.adt, text, name, MAX_RUN_OBJECTS), sorted(packages)
     )
     return (
         ([hit for hits, _ in results for hit in hits], any(more for _, more in results)) if results else None

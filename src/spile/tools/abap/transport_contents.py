@@ -41,7 +41,7 @@ _GENERATED = {
 
 
 @dataclass(frozen=True, slots=True)
-class HeldObject:
+class TransportedObject:
     """What an entry of a request stands for. The package is empty where SAP does not tell it."""
 
     target: ObjectReference
@@ -71,7 +71,7 @@ class HeldObject:
 
 async def identify_entries(
     context: AbapContext, entries: Collection[TransportEntry], whole_request: Iterable[TransportEntry] = ()
-) -> dict[EntryKey, HeldObject]:
+) -> dict[EntryKey, TransportedObject]:
     """Look each entry up. A generated one goes with a service binding among these or in `whole_request`."""
     keys, known = sorted({entry.object_key() for entry in entries}), {*entries, *whole_request}
     marked = {each.object_key() for each in known if each.deleted}
@@ -80,7 +80,7 @@ async def identify_entries(
         (each.type != "SRVB", each.name.upper()) for each in known if each.type in ("SRVB", "G4BA")
     )
 
-    async def identify(key: EntryKey) -> HeldObject:
+    async def identify(key: EntryKey) -> TransportedObject:
         generated = await _generated(context, *key, bindings) if key[1] in _GENERATED else None
         return generated or await _identify(context, *key, key in marked)
 
@@ -89,41 +89,43 @@ async def identify_entries(
 
 async def _generated(
     context: AbapContext, name: str, type_: str, bindings: list[tuple[bool, str]]
-) -> HeldObject | None:
+) -> TransportedObject | None:
     """Return an entry as a part of the binding that has its name, or else of the request's own."""
     for must_exist, owner in [(True, name.partition(" ")[0]), *bindings[:1]]:
         binding = await _identify(context, owner, BINDING)
         if binding.exists or (binding.kind == "deleted" and not must_exist):
             listed = await context.find_unique(name, type_)
             target = ObjectReference(name, type_, package=listed.package if listed else "")
-            return HeldObject(target, "generated", binding.target)
+            return TransportedObject(target, "generated", binding.target)
     return None
 
 
-async def _identify(context: AbapContext, name: str, type_: str, marked_deleted: bool = False) -> HeldObject:
+async def _identify(
+    context: AbapContext, name: str, type_: str, marked_deleted: bool = False
+) -> TransportedObject:
     try:
         hits = await find_by_name(context.adt, object_name(name), type_)
     except SpileError as error:
         if error.code not in UNRESOLVABLE:
             raise
-        return HeldObject(ObjectReference(name, type_), "unknown")
+        return TransportedObject(ObjectReference(name, type_), "unknown")
     if len(hits) == 1:
         # The search may still know a deleted object, and one marked as deleted may have been made again.
         readable = marked_deleted and hits[0].type in OBJECT_TYPES
         is_gone = readable and not await exists(context.adt, await complete_reference(context.adt, hits[0]))
-        return HeldObject(hits[0], "deleted" if is_gone else "object")
+        return TransportedObject(hits[0], "deleted" if is_gone else "object")
     full_type = next((each for each in OBJECT_TYPES if is_of_type(each, type_ or GROUP_INCLUDE)), None)
     if hits or full_type is None:
-        return HeldObject(ObjectReference(name, type_), "unknown")
+        return TransportedObject(ObjectReference(name, type_), "unknown")
     namespace, slash, rest = name.rpartition("/")
     group = f"{namespace}{slash}{rest[1:-3]}" if full_type == GROUP_INCLUDE else ""
     target = ObjectReference(name, full_type, group=group)
     if full_type != MODULE:  # whose URI needs its group
         target = replace(target, package=await recorded_package(context.adt, uri_of(name, full_type, group)))
-    return HeldObject(target, "deleted")
+    return TransportedObject(target, "deleted")
 
 
-async def touch_of(context: AbapContext, held: HeldObject, *, writes: bool) -> ObjectTouch | None:
+async def touch_of(context: AbapContext, held: TransportedObject, *, writes: bool) -> ObjectTouch | None:
     """Return the touch by which the policy judges an entry.
 
     None for a deleted object whose package SAP does not tell, if the policy opens its name and type.

@@ -9,7 +9,7 @@ from spile.abap.client import none_if_absent
 from spile.abap.objects import GROUP, OBJECT_TYPES, ObjectReference
 from spile.abap.packages import group_parts
 from spile.abap.source import SourceRevision, read_revisions, revisions_fingerprint
-from spile.abap.text import fingerprint
+from spile.abap.text_edits import fingerprint
 from spile.abap.transports import (
     TransportEntry,
     TransportRequest,
@@ -22,7 +22,7 @@ from spile.core.plan import Answer, Change, ObjectTouch, Plan
 from spile.errors import SpileError
 from spile.gate.request import ApprovalDefaults
 from spile.tools.abap.context import POLICY_FILTER_NOTE, AbapContext, without_empty
-from spile.tools.abap.transport_contents import EntryKey, HeldObject, identify_entries, touch_of
+from spile.tools.abap.transport_contents import EntryKey, TransportedObject, identify_entries, touch_of
 from spile.tools.answers.size_limit import count_that_fit
 from spile.tools.arguments import SKIP, Argument, Arguments
 from spile.tools.definition import Tool, ToolCall
@@ -143,11 +143,11 @@ async def _release(call: ToolCall, arguments: Arguments) -> Plan:
         raise SpileError("conflict", f"{transport.number} is not open; its status is: {transport.status}.")
     held, touches = await _authorize_contents(context, transport)
     objects = [each.target for each in held if each.exists]
-    basis, obstacle = await _read_state(context, transport, objects)
+    state, obstacle = await _read_state(context, transport, objects)
 
     async def run() -> Answer:
         async with context.write_lock() as lease:
-            await _require_ready(context, transport, objects, basis)
+            await _require_ready(context, transport, objects, state)
             lease.require_held()
             messages = await release_transport(context.adt, transport)
         return Answer(without_empty({"transport": transport.number, "released": True, "messages": messages}))
@@ -160,7 +160,7 @@ async def _release(call: ToolCall, arguments: Arguments) -> Plan:
         touches,
         writes=True,
         changes=changes,
-        state_fingerprint=basis,
+        state_fingerprint=state,
         blocked_by=obstacle,
         developer=await context.adt.user(),
         audit_details={"transport": transport.number},
@@ -169,7 +169,7 @@ async def _release(call: ToolCall, arguments: Arguments) -> Plan:
 
 async def _authorize_contents(
     context: AbapContext, transport: TransportRequest
-) -> tuple[list[HeldObject], list[ObjectTouch]]:
+) -> tuple[list[TransportedObject], list[ObjectTouch]]:
     """Return what a request holds and its touches. Raise unless all of it is open for writing."""
     by_key = await identify_entries(context, transport.all_entries)
     for entry in transport.all_entries:
@@ -218,10 +218,10 @@ async def _read_state(
 
 
 async def _require_ready(
-    context: AbapContext, transport: TransportRequest, objects: list[ObjectReference], basis: str
+    context: AbapContext, transport: TransportRequest, objects: list[ObjectReference], state: str
 ) -> None:
     present, obstacle = await _read_state(context, transport, objects)
-    if present != basis:
+    if present != state:
         raise SpileError(
             "conflict", f"An object in {transport.number} has just changed. Nothing was released."
         )

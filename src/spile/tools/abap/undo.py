@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from spile.abap.editing import SourceEdit
 from spile.abap.objects import MAIN, OBJECT_TYPES
 from spile.abap.repository import find_by_name
+from spile.abap.saving import SourceEdit
 from spile.abap.source import label_of, read_revision, source_uri
-from spile.abap.text import fingerprint
+from spile.abap.text_edits import fingerprint
 from spile.abap.transports import read_recording
 from spile.core.caller import Caller
 from spile.core.plan import InactiveSource, Plan

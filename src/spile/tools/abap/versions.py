@@ -6,7 +6,7 @@ import re
 from spile.abap.diff import unified_diff
 from spile.abap.objects import ObjectReference
 from spile.abap.source import ACTIVE, INACTIVE, SourceRevision, label_of
-from spile.abap.text import lines_of
+from spile.abap.text_edits import lines_of
 from spile.abap.versions import list_versions, read_earlier_version, version_name
 from spile.errors import SpileError, invalid_argument
 from spile.tools.abap.context import AbapContext

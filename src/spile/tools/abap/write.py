@@ -10,12 +10,12 @@ import msgspec
 from spile.abap.client import none_if_absent
 from spile.abap.diff import count_changes, unified_diff
 from spile.abap.documents import has_error
-from spile.abap.editing import SavedSource, SourceEdit, require_writable, save_source, stale_source_error
 from spile.abap.forms.text_elements import TEXT_PARTS
 from spile.abap.objects import MAIN, OBJECT_TYPES, ObjectReference
 from spile.abap.parts import read_parts
 from spile.abap.read_versions import EXCERPT, WHOLE, is_stale, record_write
 from spile.abap.repository import read_metadata
+from spile.abap.saving import SavedSource, SourceEdit, require_writable, save_source, stale_source_error
 from spile.abap.source import (
     ACTIVE,
     INACTIVE,
@@ -24,20 +24,15 @@ from spile.abap.source import (
     label_of,
     source_uri,
 )
-from spile.abap.text import (
-    find_method,
-    fingerprint,
-    lines_of,
-    methods_of,
-)
+from spile.abap.text_edits import find_method, fingerprint, lines_of, methods_of
 from spile.abap.transports import optional_transport_number, read_recording
 from spile.core.plan import Answer, Change, Plan, Undo
 from spile.core.system_identity import SystemIdentity
 from spile.errors import SpileError, invalid_argument
 from spile.tools.abap.context import INCLUDE, OBJECT_ARGUMENTS, AbapContext, ResolvedObject, without_empty
-from spile.tools.abap.edits import TextEdit, apply_edit, parse_edits
 from spile.tools.abap.messages import leading_messages
 from spile.tools.abap.read import ETAG_LENGTH, revision_for
+from spile.tools.abap.source_arguments import TextEdit, apply_edit, parse_edits
 from spile.tools.abap.syntax import check_object
 from spile.tools.answers.size_limit import page_of_lines
 from spile.tools.arguments import UNLISTED_SKIP, Argument, Arguments

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from spile.abap.text import MethodSpan, replace_method, replace_passage, with_line_ends_of
+from spile.abap.text_edits import MethodSpan, replace_method, replace_passage, with_line_ends_of
 from spile.errors import SpileError, invalid_argument
 from spile.tools.arguments import Argument, Arguments, parse_arguments
 

@@ -13,7 +13,7 @@ from spile.abap.forms.text_elements import TEXT_PARTS, text_media_type
 from spile.abap.objects import OBJECT_TYPES, TABLE, ObjectReference, text_pool_uri, uri_of
 from spile.abap.polling import READ_BACK_FAILED, while_reads_may_lag
 from spile.abap.source import TEST_CLASSES, label_of, read_latest, read_revision, source_uri
-from spile.abap.text import fingerprint
+from spile.abap.text_edits import fingerprint
 from spile.abap.transports import ChangeRecording
 from spile.abap.xml_writing import put_document
 from spile.connect.outcome import MAY_HAVE_BEEN_MADE
