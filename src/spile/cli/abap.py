@@ -78,7 +78,9 @@ def _sandbox_tool(
             )
 
         async def run() -> Answer:
-            environment = CreationEnvironment(sandbox, context.adt.settings.language or "EN", user=await context.adt.user())
+            environment = CreationEnvironment(
+                sandbox, context.adt.settings.language or "EN", user=await context.adt.user()
+            )
             await create_empty(
                 context.adt, NewObject(name, PACKAGE, "", "Sandbox for AI agents"), environment, transport
             )

@@ -19,7 +19,7 @@ from spile.gate.gate import Gate
 from spile.gate.policy.decision import plain_reason
 from spile.settings.schema import Settings
 from spile.util import jsonio
-from spile.util.text import local_time
+from spile.util.text import first_few, local_time
 
 _MAX_LISTED = 1_000
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -192,9 +192,7 @@ def _state_text(approval: Approval, status: ApprovalStatus) -> str:
 
 def _row(approval: Approval, status: ApprovalStatus) -> tuple[str, ...]:
     proposal = approval.proposal
-    targets = [change.target for change in proposal.changes]
-    more = f" and {len(targets) - 1} more" if len(targets) > 1 else ""
-    call = " ".join([proposal.tool, *targets[:1]]) + more
+    call = f"{proposal.tool} {first_few([change.target for change in proposal.changes], 1)}".rstrip()
     return (
         approval.id,
         _state_text(approval, status),

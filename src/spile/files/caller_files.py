@@ -47,8 +47,9 @@ class CallerFiles:
     async def find(self, given: str) -> StoredFile:
         """The file of this name, in any letter case. The error for an unknown one lists those there are."""
         name, files = checked_name(given), await self.storage.list()
-        found = [each for each in files if each.name == name]
-        if len(found := found or [each for each in files if folded(each.name) == folded(name)]) == 1:
+        exact = [each for each in files if each.name == name]
+        found = exact or [each for each in files if folded(each.name) == folded(name)]
+        if len(found) == 1:
             return found[0]
         names = [each.name for each in files]
         listed = [*dict.fromkeys([*nearest(name, names), *names])][:_MAX_NAMES_LISTED]
@@ -57,9 +58,8 @@ class CallerFiles:
             if isinstance(self.storage, FileFolder)
             else f"Upload it at {self.page_url}; files expire after {limits.RETENTION_DAYS} days"
         )
-        more = f" There are {len(names) - len(listed)} more files than are listed." * (
-            len(names) > len(listed)
-        )
+        unlisted = len(names) - len(listed)
+        more = f" There are {unlisted} more files than are listed." if unlisted else ""
         raise SpileError(
             "not_found", f"There is no file {name!r}. {where}.{more}", target="file", valid_options=listed
         )
@@ -137,6 +137,7 @@ class CallerFiles:
         return await self.save(name, columns, next_batch, about or {})
 
     def whereabouts(self, name: str) -> dict[str, Any]:
+        """The members of an answer that say where a file is: its name, and its path or link."""
         if isinstance(self.storage, FileFolder):
             return {"file": name, "path": str(self.storage.path / name)}
         return {"file": name, "link": f"{self.page_url}/{quote(name, safe='')}"}

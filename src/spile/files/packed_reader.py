@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from spile.errors import SpileError, invalid_argument, match_name
 from spile.files import limits
-from spile.files.sheet import ABOUT_SHEET, EXPORT_ID, Cell, CellError, Grid, error_cell
+from spile.files.sheet import ABOUT_SHEET, EXPORT_ID, Cell, CellError, Grid, error_cell, unknown_sheet
 from spile.files.uncalculated import uncalculated_cells
 
 if TYPE_CHECKING:
@@ -75,15 +75,15 @@ def _choose_sheet(
     if wanted:
         names = [each.name for each in sheets]
         if (found := wanted if wanted in names else match_name(wanted, names)) is None:
-            message = f"{name} has no sheet {wanted[:100]!r}."
-            raise SpileError("not_found", message, target="sheet", valid_options=names)
+            raise unknown_sheet(name, wanted, names)
         return _open_sheet(book, found), []
     names = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
     names = [each for each in names if not (is_export and each == ABOUT_SHEET)]
     for index, each in enumerate(names):
         if (sheet := _open_sheet(book, each)).height:
             others = ", ".join(map(repr, names[index + 1 :]))
-            return sheet, [f"This is the sheet {each!r} of {name}, which also has {others}."] * bool(others)
+            note = f"This is the sheet {each!r} of {name}, which also has {others}."
+            return sheet, [note] if others else []
     raise invalid_argument("file", f"{name} is empty.")
 
 

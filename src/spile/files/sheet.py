@@ -2,18 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
-from spile.errors import invalid_argument
+from spile.errors import SpileError, invalid_argument
 from spile.util.formulas import unescape_formula
 
-ABOUT_SHEET, EXPORT_ID = (
-    "About",
-    "Spile file ID",
-)  # a sheet of the workbooks that Spile writes, and a label on it
+ABOUT_SHEET = "About"  # a sheet of the workbooks that Spile writes
+EXPORT_ID = "Spile file ID"  # a label on that sheet
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +74,11 @@ def error_cell(code: str) -> CellError:
     return CellError(f"The cell holds the error {code}.")
 
 
+def unknown_sheet(file: str, wanted: str, names: Iterable[str]) -> SpileError:
+    message = f"{file} has no sheet {wanted[:100]!r}."
+    return SpileError("not_found", message, target="sheet", valid_options=names)
+
+
 def column_letters(index: int) -> str:
     return (column_letters(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)
 
@@ -110,6 +113,11 @@ def find_table(grid: Grid, is_heading: HeadingCheck | None = None) -> Sheet:
             notes.append(f"The remarks from row {body[end][0]} of {grid.file} on are left out.")
             body = body[:end]
         body = _without_repeats_and_totals(grid.file, header, body, notes)
+    return _as_sheet(grid, header, body, notes)
+
+
+def _as_sheet(grid: Grid, header: list[Cell], body: Sequence[_NumberedRow], notes: list[str]) -> Sheet:
+    """The table with rows of one length, and without its empty columns."""
     width = max(len(row) for row in (header, *(row for _, row in body)))
     for row in (header, *(row for _, row in body)):
         row += [None] * (width - len(row))
@@ -242,7 +250,7 @@ def _without_repeats_and_totals(
         else:
             kept.append((number, row))
     if totals:
-        shown = ", ".join(map(str, totals[:5])) + ", …" * (len(totals) > 5)
+        shown = ", ".join(map(str, totals[:5])) + (", …" if len(totals) > 5 else "")
         notes.append(f"The totals in {file} are left out: row {shown}.")
     return kept
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from spile.errors import SpileError, invalid_argument, match_name
 from spile.files import limits
-from spile.files.sheet import Cell, Grid, error_cell
+from spile.files.sheet import Cell, Grid, error_cell, unknown_sheet
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -151,8 +151,7 @@ def _xml_rows(name: str, text: str, wanted: str | None, notes: list[str]) -> Ite
         raise invalid_argument("file", f"{name} cannot be read. {error.message}") from None
     sheets = {each.get(f"{ns}Name", ""): each for each in book.iter(f"{ns}Worksheet")}
     if (found := match_name(wanted, sheets) if wanted else next(iter(sheets), None)) is None:
-        message = f"{name} has no sheet {(wanted or '')[:100]!r}."
-        raise SpileError("not_found", message, target="sheet", valid_options=sheets)
+        raise unknown_sheet(name, wanted or "", sheets)
     if not wanted and len(sheets) > 1:
         notes.append(f"This is the sheet {found!r} of {name}, which has {len(sheets)} sheets.")
     number = 0
@@ -183,4 +182,6 @@ def _xml_cell(data: "Element | None") -> Cell:
             return moment.time() if text.startswith("1899-12-31") else moment
     except ValueError:
         return text
-    return error_cell(text) if kind == "Error" else text == "1" if kind == "Boolean" else text
+    if kind == "Boolean":
+        return text == "1"
+    return error_cell(text) if kind == "Error" else text

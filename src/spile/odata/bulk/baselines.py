@@ -1,4 +1,4 @@
-"""What the source of a mass change knew of each row, by which a lost update is told from an edit."""
+"""The rows as an export or a statement saw them. They tell a user's edit from a later change in SAP."""
 
 import re
 from collections.abc import Mapping
@@ -61,7 +61,7 @@ class Baselines:
                 known.values |= {targets[name]: value for name, value in cells.items() if name in targets}
 
     def excuse_unedited(self, row: TableRow, current: BackendRow) -> None:
-        """A service can hold a value that no cell may give, such as `#N/A`. Unedited, it is no problem."""
+        """Drop the problems of unedited cells. A service may hold a value such as `#N/A`."""
         if exported := self._exported.get(row_identity(self._scope, current.key)):
             for target, problem in row.invalid.items() & exported.invalid.items():
                 if target in self._copied:
@@ -121,13 +121,14 @@ class Baselines:
         model, changed = self._scope.model, []
         for name, value in read.items():
             prop = self._scope.type.properties[name]
-            if not prop.collection and edm.family(model, prop) in _EXACT_FAMILIES:
-                with suppress(SpileError):
-                    present = row.values.get(name)
-                    if not same_value(model, prop, edm.coerce(model, prop, value), present) and (
-                        value or present
-                    ):
-                        changed.append(name)
+            if prop.collection or edm.family(model, prop) not in _EXACT_FAMILIES:
+                continue
+            present = row.values.get(name)
+            with suppress(SpileError):
+                if (value or present) and not same_value(
+                    model, prop, edm.coerce(model, prop, value), present
+                ):
+                    changed.append(name)
         return changed
 
 

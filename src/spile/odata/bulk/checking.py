@@ -81,6 +81,8 @@ class TableChecker:
         self._context, self._listed, self._scope, self._matcher = context, listed, scope, matcher
         self._operation = operation
         self._targets, self._rows = read_rows(table, matcher, context.model)
+        self._has_children = any(each.navigations for each in self._targets)
+        # The set whose rows the table names by their keys, if it does.
         self._keyed = scope if listed.op != "create" and (not operation or is_on_row(operation)) else None
         self._check_columns()
         self._baselines = self._keyed and Baselines(table, self._keyed, matcher)
@@ -129,10 +131,10 @@ class TableChecker:
 
     async def check(self, batcher: RequestBatcher, summary: ListSummary, progress: Progress) -> None:
         """Fill the list and its summary. Raises `BadRowsError` once every row has been looked at."""
-        has_children = any(each.navigations for each in self._targets)
-        groups = (
-            group_rows(self._scope, self._rows) if self._scope and has_children else [[r] for r in self._rows]
-        )
+        if self._scope and self._has_children:
+            groups = group_rows(self._scope, self._rows)
+        else:
+            groups = [[row] for row in self._rows]
         for start in range(0, len(groups), ROWS_AT_ONCE):
             await progress(start, len(groups))
             items = [
@@ -148,7 +150,7 @@ class TableChecker:
         }:
             raise BadRowsError(problems)
         columns = [Column(each.name, self._column_type(each)) for each in self._targets]
-        self._listed.columns = [*columns, Column(GROUP, "Edm.String")] if has_children else columns
+        self._listed.columns = [*columns, Column(GROUP, "Edm.String")] if self._has_children else columns
         self._add_notes()
 
     def _column_type(self, target: TargetField) -> str:
@@ -243,7 +245,7 @@ class TableChecker:
                 if self._listed.op == "update":
                     changed = [name for name in version.changed_fields if name in found.unseen]
                 elif self._baselines and not self._baselines.was_seen(row):
-                    changed = version.changed_fields or ["the row"] * version.other_etag
+                    changed = version.changed_fields or (["the row"] if version.other_etag else [])
             if changed:
                 message = f"{item.listed.label}: {', '.join(changed)} has changed since {since}."
                 item.listed.outcome, item.listed.message = "conflict", message
@@ -253,11 +255,11 @@ class TableChecker:
         self._outdated += item.comparison.outdated
         self._check_given_once(item)
         self._listed.rows.append(listed)
+        group = [str(item.rows[0].number)] if self._has_children else []
         for row in item.rows:
             values = row.values
             if self._listed.op == "update" and item.current:
                 values = {a: item.current.key[a.name] for a in values if a.is_key} | item.comparison.edited
-            group = [str(item.rows[0].number)] * any(each.navigations for each in self._targets)
             listed.cells.append([*(values.get(each) for each in self._targets), *group])
         if attempt and listed.outcome == "pending":
             listed.locks = sorted({*attempt.step.lock_names(), *self._further_locks(attempt)})
@@ -269,36 +271,34 @@ class TableChecker:
         """A row that is given again with the same values is written once."""
         target = item.attempt and item.attempt.target
         row_id = item.current.id if item.current else target and row_id_of(target.scope, target.key)
-        if (
-            row_id
-            and (first := self._first_by_row.setdefault(row_id, _Item(item.rows, item.listed))).listed
-            is not item.listed
-        ):
-            number = first.rows[0].number
-            if self._listed.op == "delete" or _given(first) == _given(item):
-                item.listed.outcome, item.listed.message = "unchanged", f"It is the same as row {number}."
-            else:
-                item.rows[0].problems.append(f"Row {number} has the same key, with other values.")
+        if not row_id:
+            return
+        first = self._first_by_row.setdefault(row_id, _Item(item.rows, item.listed))
+        if first.listed is item.listed:
+            return
+        number = first.rows[0].number
+        if self._listed.op == "delete" or _given(first) == _given(item):
+            item.listed.outcome, item.listed.message = "unchanged", f"It is the same as row {number}."
+        else:
+            item.rows[0].problems.append(f"Row {number} has the same key, with other values.")
 
     def _further_locks(self, attempt: RowAttempt) -> Iterable[str]:
         """Names that keep rows in their order where one may depend on another."""
         system, edit = self._context.system, attempt.target
         if self._operation and not self._keyed:
             yield f"{system.data_fingerprint} {self._operation.name}"
-        for link in edit.scope.type.navigations.values() if edit and edit.op != "update" else ():
-            if edit and link.type == edit.scope.type.name and not (link.collection or link.bookkeeping):
-                values = edit.before.values if edit.before else edit.values
-                key = {
-                    far: values.get(own)
-                    for own, far in foreign_keys(edit.scope.model, edit.scope.type, link).items()
-                }
-                yield from lock_names(system, edit.scope, key)
+        if edit is None or edit.op == "update":
+            return
+        scope, values = edit.scope, edit.before.values if edit.before else edit.values
+        for link in scope.type.navigations.values():
+            if link.type == scope.type.name and not (link.collection or link.bookkeeping):
+                pairs = foreign_keys(scope.model, scope.type, link).items()
+                yield from lock_names(system, scope, {far: values.get(own) for own, far in pairs})
 
     def _add_notes(self) -> None:
         op, notes = self._listed.op, self.notes
-        if op == "update" and any(
-            len(row.values) < len(self._targets) and not row.outcome for row in self._rows
-        ):
+        has_empty_cells = any(len(row.values) < len(self._targets) and not row.outcome for row in self._rows)
+        if op == "update" and has_empty_cells:
             notes.append(HOW_TO_CLEAR)
         if op == "update" and self._outdated:
             notes.append(

@@ -64,6 +64,11 @@ class ChangeList(Struct, omit_defaults=True, kw_only=True):
     undoes: str = ""  # the id of the job that it reverses
     earlier_undos: int = 0  # of that job
 
+    @property
+    def subject(self) -> str:
+        """The set that it changes, or else the action that it runs."""
+        return self.entity_set or self.action
+
 
 class RecordedRead(Struct, array_like=True):
     """The response to a read that a row's plan was made from."""

@@ -1,4 +1,4 @@
-"""What became of the rows whose write has an unknown outcome, as far as reads can prove it.
+"""The recovery of rows whose write has an unknown outcome, as far as reads can prove what happened.
 
 A row is sent again only if a read shows that the write did not happen. In doubt it stays unknown.
 """
@@ -133,9 +133,9 @@ async def _examine(attempt: RowAttempt) -> Finding:
 async def _examine_keyless(
     attempts: Mapping[int, RowAttempt], states: Sequence[RowState], context: WriteContext
 ) -> dict[int, Finding]:
-    """A new row is one that has the values sent, a key higher than any before, and no other owner.
+    """Find the new rows whose key is unknown: each has the values sent and a key higher than any before.
 
-    It may also have got a lower key and other values, so it is missing only if no lower row was added.
+    A row may also have got a lower key and other values, so it is missing only if no lower row was added.
     """
     steps = {index: each.step for index, each in attempts.items() if isinstance(each.step, RowStep)}
     scope = next(iter(steps.values())).edit.scope
@@ -148,11 +148,11 @@ async def _examine_keyless(
     # The row with the most values chooses first, since it would also match a row that gives only some.
     for index in sorted(newest, key=lambda each: -len(steps[each].edit.values)):
         edit = steps[index].edit
-        for rank in (each for each in free if each > newest[index] and has_values(free[each], edit.values)):
-            edit.key = free.pop(rank).key
-            owned.add(rank)
+        matching = (each for each in free if each > newest[index] and has_values(free[each], edit.values))
+        if (found := next(matching, None)) is not None:
+            edit.key = free.pop(found).key
+            owned.add(found)
             findings[index] = await _examine(attempts[index])
-            break
     for index, before in newest.items():
         covered = are_all or (bool(rows) and key_rank(rows[-1]) <= before)
         higher = sum(key_rank(row) > before for row in rows)
@@ -184,29 +184,31 @@ async def discard_own_draft(attempt: RowAttempt) -> None:
 
 def _holds_only(draft: BackendRow, active: BackendRow | None, edit: RowEdit | None) -> bool:
     """Whether a draft differs from its active row by no more than the edit."""
-    scope, sent = draft.scope, edit.values if edit else {}
+    scope, sources = draft.scope, (active.values if active else {}, edit.values if edit else {})
     for name, field in scope.type.properties.items():
-        if field.updatable and not (
-            name in scope.type.keys or field.bookkeeping or is_audit_field(scope, name)
-        ):
-            known = [values.get(name) for values in (active.values if active else {}, sent) if name in values]
-            if known and not any(has_values(draft, {name: each}) for each in known):
-                return False
+        if not field.updatable or field.bookkeeping or name in scope.type.keys or is_audit_field(scope, name):
+            continue
+        known = [values[name] for values in sources if name in values]
+        if known and not any(has_values(draft, {name: each}) for each in known):
+            return False
     for name, children in draft.nested.items():
-        edits = edit.children.get(name, []) if edit else []
-        by_identity = {row_identity(each.scope, each.key): each for each in edits if each.before}
-        old = (
-            {row_identity(each.scope, each.key): each for each in active.nested.get(name, ())}
-            if active
-            else {}
-        )
-        for child in children:
-            identity = row_identity(child.scope, child.key)
-            if identity in old:
-                if not _holds_only(child, old.pop(identity), by_identity.get(identity)):
-                    return False
-            elif not any(each.op == "create" and _holds_only(child, None, each) for each in edits):
-                return False
-        if any(identity not in by_identity or by_identity[identity].op != "delete" for identity in old):
+        before = active.nested.get(name, []) if active else []
+        if not _children_hold_only(children, before, edit.children.get(name, []) if edit else []):
             return False
     return True
+
+
+def _children_hold_only(
+    children: Sequence[BackendRow], before: Sequence[BackendRow], edits: Sequence[RowEdit]
+) -> bool:
+    """Whether a draft's children differ from the active ones by no more than the edits."""
+    edited = {row_identity(each.scope, each.key): each for each in edits if each.before}
+    old = {row_identity(each.scope, each.key): each for each in before}
+    for child in children:
+        identity = row_identity(child.scope, child.key)
+        if identity in old:
+            if not _holds_only(child, old.pop(identity), edited.get(identity)):
+                return False
+        elif not any(each.op == "create" and _holds_only(child, None, each) for each in edits):
+            return False
+    return all(identity in edited and edited[identity].op == "delete" for identity in old)

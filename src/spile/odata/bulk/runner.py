@@ -17,7 +17,7 @@ from spile.errors import SpileError
 from spile.odata.bulk.attempt import RowAttempt, concerns_all_rows
 from spile.odata.bulk.batching import RequestBatcher
 from spile.odata.bulk.records import JobLog, ListedRow, RowState
-from spile.odata.bulk.recovery import discard_own_draft, examine, key_rank, lacks_key, newest_rows
+from spile.odata.bulk.recovery import Finding, discard_own_draft, examine, key_rank, lacks_key, newest_rows
 from spile.odata.write.context import WriteContext
 from spile.odata.write.execution import StepExecutor
 from spile.odata.write.idempotency import changed_rows
@@ -68,26 +68,26 @@ class JobRunner:
         while self._job.unfinished and not self._stop.is_set():
             await self.recover(resends=True)
             self._must_recover = False
-            families = _families(self._listed.rows, self._job.states)
-            await asyncio.gather(*(self._work(families, check_allowed) for _ in range(_WORKERS)))
+            groups = _lock_groups(self._listed.rows, self._job.states)
+            await asyncio.gather(*(self._work(groups, check_allowed) for _ in range(_WORKERS)))
             if self._failure:
                 raise self._failure
 
-    async def _work(self, families: deque[deque[int]], check_allowed: Callable[[], Awaitable[None]]) -> None:
-        """Send chunks with one row of each of several families, until none is left."""
-        while families and not (self._stop.is_set() or self._must_recover or self._failure):
+    async def _work(self, groups: deque[deque[int]], check_allowed: Callable[[], Awaitable[None]]) -> None:
+        """Send chunks with one row of each of several lock groups, until none is left."""
+        while groups and not (self._stop.is_set() or self._must_recover or self._failure):
             size = max(_MIN_CHUNK_ROWS, self._batcher.write_size)
-            size = min(size, len(families), _MAX_CHUNK_ACTIONS if self._listed.op == "action" else size)
-            chunk = [families.popleft() for _ in range(size)]
+            size = min(size, len(groups), _MAX_CHUNK_ACTIONS if self._listed.op == "action" else size)
+            chunk = [groups.popleft() for _ in range(size)]
             try:
                 await check_allowed()
-                await self._send_chunk([family[0] for family in chunk])
+                await self._send_chunk([group[0] for group in chunk])
             except Exception as error:
                 self._failure = self._failure or error
                 return
-            for family in reversed(chunk):
-                if self._job.states[family.popleft()].outcome != "sending" and family:
-                    families.appendleft(family)
+            for group in reversed(chunk):
+                if self._job.states[group.popleft()].outcome != "sending" and group:
+                    groups.appendleft(group)
 
     async def _send_chunk(self, indexes: list[int]) -> None:
         context, rows = self._context, self._listed.rows
@@ -122,16 +122,10 @@ class JobRunner:
         """The planned attempt, or the state of a row that is not to be sent."""
         row = self._listed.rows[index]
         attempt = RowAttempt(self._context, self._lone_sender if index in self._unanswered else self._batcher)
-        try:
-            await attempt.plan_listed(self._listed, row)
-        except SpileError as error:
-            if concerns_all_rows(error):
-                raise
+        if error := await attempt.try_plan_listed(self._listed, row):
             return _failed(index, error)
-        if not (
-            all(map(self._is_approved, attempt.step.touches()))
-            and {*attempt.step.lock_names()} <= {*row.locks}
-        ):
+        has_locks = set(attempt.step.lock_names()) <= set(row.locks)
+        if not (has_locks and all(map(self._is_approved, attempt.step.touches()))):
             return RowState(index, "conflict", f"{row.label} has changed, so that more would be written.")
         attempt.choose_key(f"{self._job.change_id} {index}")
         return attempt
@@ -210,13 +204,10 @@ class JobRunner:
             lost = [each.time for each in sending if not each.answered]
             is_over = not lost or (not written and examined_at > max(lost) + self._timeout_seconds)
             states = [self._written(each.index, attempts[each.index]) for each in written]
-            for state in (each for each in sending if is_over and findings.get(each.index) != "written"):
-                if findings.get(state.index) != "not written":
-                    states.append(RowState(state.index, "unknown", f"{state.message} {_UNKNOWN}".strip()))
-                elif state.answered:
-                    states.append(RowState(state.index, "failed", f"{state.message} A read shows no change."))
-                elif resends:
-                    states.append(RowState(state.index, "pending"))
+            if is_over:
+                others = [each for each in sending if findings.get(each.index) != "written"]
+                settled = [_not_found_written(each, findings.get(each.index)) for each in others]
+                states += [each for each in settled if resends or each.outcome != "pending"]
             if resends:
                 unwritten = [attempts[each.index] for each in states if each.outcome in ("pending", "failed")]
                 await gather_settled([partial(_discard_draft, each) for each in unwritten])
@@ -236,11 +227,7 @@ class JobRunner:
         attempts = {}
         for state in states:
             attempt = RowAttempt(self._context, self._batcher, state.reads)
-            try:
-                await attempt.plan_listed(self._listed, self._listed.rows[state.index])
-            except SpileError as error:
-                if concerns_all_rows(error):
-                    raise
+            if await attempt.try_plan_listed(self._listed, self._listed.rows[state.index]):
                 continue
             attempt.choose_key(f"{self._job.change_id} {state.index}")
             attempt.end_planning()
@@ -256,25 +243,35 @@ async def _discard_draft(attempt: RowAttempt) -> None:
             raise
 
 
+def _not_found_written(state: RowState, finding: Finding | None) -> RowState:
+    """The next state of a sent row that no read has shown as written."""
+    if finding != "not written":
+        return RowState(state.index, "unknown", f"{state.message} {_UNKNOWN}".strip())
+    if state.answered:
+        return RowState(state.index, "failed", f"{state.message} A read shows no change.")
+    return RowState(state.index, "pending")
+
+
 def _failed(index: int, error: SpileError) -> RowState:
     message = error.message.removesuffix(" Read it again, then decide.")
     return RowState(index, "conflict" if error.code == "conflict" else "failed", message)
 
 
-def _families(rows: Sequence[ListedRow], states: Sequence[RowState]) -> deque[deque[int]]:
+def _lock_groups(rows: Sequence[ListedRow], states: Sequence[RowState]) -> deque[deque[int]]:
     """The pending rows in groups that share no lock, each in the order of the list."""
     parents: dict[str | int, str | int] = {}
 
     def root(member: str | int) -> str | int:
         while (parent := parents.setdefault(member, member)) != member:
-            parents[member] = member = parents[parent]
+            parents[member] = parents[parent]  # which shortens the next search
+            member = parents[parent]
         return member
 
     pending = [state.index for state in states if state.outcome == "pending"]
     for index in pending:
         for name in rows[index].locks:
             parents[root(index)] = root(name)
-    families: dict[str | int, deque[int]] = {}
+    groups: dict[str | int, deque[int]] = {}
     for index in pending:
-        families.setdefault(root(index), deque()).append(index)
-    return deque(families.values())
+        groups.setdefault(root(index), deque()).append(index)
+    return deque(groups.values())

@@ -46,7 +46,7 @@ async def bad_rows_error(call: ToolCall, listed: ChangeList, problems: Mapping[i
     are_many = len(problems) > _MAX_PROBLEMS_SHOWN
     if are_many and await _may_export(call, listed.reads, len(rest), call.row_allowance):
         rows = ({ROW: number, MESSAGE: text} for number, text in problems.items())
-        name = f"{listed.entity_set or listed.action} problems"
+        name = f"{listed.subject} problems"
         file = await _save(call, name, [_ROW_COLUMN, *_texts(MESSAGE)], rows)
     if rest:
         lead = "The file also has the problems of" if "file" in file else "There are also problems in"
@@ -64,7 +64,7 @@ def _ranges(numbers: Sequence[int]) -> str:
 
 
 def job_counts(job: JobLog) -> dict[str, int]:
-    """`failed` counts every row that is finished and not as it was sent; the others say why."""
+    """The number of rows with each outcome. `failed` counts all that ended badly, whatever the cause."""
     counts = job.counts()
     details = {
         "conflicts": counts["conflict"],
@@ -120,7 +120,7 @@ async def save_outcomes(call: ToolCall, job: JobLog, allowance: RowAllowance | N
 
     if not states:
         return {}
-    name = f"{listed.entity_set or listed.action} outcome {job.change_id}"
+    name = f"{listed.subject} outcome {job.change_id}"
     return await _save(call, name, [*columns, _ROW_COLUMN, *_texts(OUTCOME, MESSAGE, KEY)], rows())
 
 
@@ -152,7 +152,7 @@ async def preview_facts(call: ToolCall, listed: ChangeList, allowance: RowAllowa
         for field in change.fields or [None]
     )
     columns = _texts("change", "row", "field", "old", "new", "note")
-    return facts | await _save(call, f"{listed.entity_set or listed.action} preview", columns, rows)
+    return facts | await _save(call, f"{listed.subject} preview", columns, rows)
 
 
 def _text(value: Any) -> str | None:

@@ -158,9 +158,8 @@ async def _rows_read(statement: Statement, result: SqlResult, listed: ChangeList
         if not isinstance(table, SetTable):
             continue
         own = {column: path_text(each.path) for column, each in table.used.items() if len(each.path) == 1}
-        is_target = (table.target.service.name, table.scope.entity_set.name) == (
-            listed.service,
-            listed.entity_set,
+        is_target = (
+            table.target.service.name == listed.service and table.scope.entity_set.name == listed.entity_set
         )
         if is_target and own and set(own.values()) >= set(identifying_keys(table.scope.type)):
             query = exp.select(*(exp.column(each, quoted=True) for each in own)).from_(
