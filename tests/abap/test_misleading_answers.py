@@ -149,7 +149,10 @@ async def test_a_write_that_leaves_the_old_text_is_an_error(developer, sap, answ
 
 @pytest.mark.parametrize("shown", ["draft", "active", "nothing"])
 @pytest.mark.parametrize("with_exception", [False, True])
-async def test_a_write_whose_read_lags_succeeds_and_can_be_undone(developer, sap, shown, with_exception):
+async def test_a_write_whose_read_lags_succeeds_and_can_be_undone(
+    developer, sap, monkeypatch, shown, with_exception
+):
+    monkeypatch.setattr("spile.abap.polling.LAG_SECONDS", 30)  # the lag ends by a count of reads, not by time
     active = sap.source()
     sap.edit(">= 1000", ">= 900")
     before = sap.source()
