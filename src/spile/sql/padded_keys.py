@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from spile.errors import SpileError
-from spile.odata.read.conditions import apply_conditions
+from spile.odata.read.asked_conditions import apply_conditions
 from spile.sql import lineage
 from spile.sql.column_types import field_at, quote
 from spile.sql.engine.pool import Engine

@@ -14,7 +14,7 @@ from spile.odata.aggregate.pushdown import can_push
 from spile.odata.filter import Filter, all_of, compare
 from spile.odata.filter.tree import TRUE, Apply, Field, Literal, Node, fields_in, join, terms_of
 from spile.odata.paths import Path, path_text
-from spile.odata.read.conditions import apply_conditions
+from spile.odata.read.asked_conditions import apply_conditions
 from spile.odata.read.empty_result import empty_result_hints
 from spile.odata.read.long_filters import read_rows, scan_in_parts
 from spile.odata.read.ordering import Row, Sort, value_at

@@ -1,7 +1,7 @@
 """Reads of OData rows: pages, single rows and full scans, each verified against the request.
 
 A list is read in these steps:
-1. `conditions` and `implied_conditions` give a `RowSource` its filter and search.
+1. `asked_conditions` and `implied_conditions` give a `RowSource` its filter and search.
 2. `query` reads one page of it, and `scan` all of it. `long_filters` and `long_pages` split a request that is
    too large for the service.
 3. `condition_check` compares the rows with the `filter_terms`, and `condition_proofs` probes for the rows not

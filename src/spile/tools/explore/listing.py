@@ -165,7 +165,7 @@ async def _count_all(
 
 
 async def _count(call: ToolCall, service: "Service", scope: Scope) -> int | None:
-    from spile.odata.read.conditions import apply_conditions
+    from spile.odata.read.asked_conditions import apply_conditions
     from spile.odata.read.counts import count_of_set
     from spile.odata.read.location import locate
     from spile.odata.read.source import RowSource

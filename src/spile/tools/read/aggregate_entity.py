@@ -8,7 +8,7 @@ from spile.core.result_set import DATE_TYPES, INTEGER_TYPES, Column, ResultSet
 from spile.odata.aggregate.compute import compute
 from spile.odata.aggregate.presentation import Table, namesake_keys, page_end, table_notes
 from spile.odata.aggregate.request import AggregateColumn, Aggregation, parse_aggregation
-from spile.odata.read.conditions import apply_conditions
+from spile.odata.read.asked_conditions import apply_conditions
 from spile.odata.read.continuation import ListWindow
 from spile.odata.read.effective_dates import related_period_notes
 from spile.odata.read.empty_result import empty_result_hints

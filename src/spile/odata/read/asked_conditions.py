@@ -1,4 +1,4 @@
-"""The conditions on a read: the call's filter, its free-text search, and whether drafts are included."""
+"""The conditions that a call asks for: its filter, its free-text search, and whether drafts are included."""
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
