@@ -5,7 +5,7 @@ import shlex
 import pytest
 from click.testing import CliRunner
 
-from spile.abap.diagnostics import check_steps
+from spile.abap.connection_check import check_steps
 from spile.cli.main import spile
 from spile.core.caller import Caller
 from spile.errors import SpileError

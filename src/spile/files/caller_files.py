@@ -119,7 +119,7 @@ class CallerFiles:
                 name = await self.storage.add(name, content)
                 if origins is not None:
                     await self._keep_copy(export_id if writer.holds_about else name, content, origins)
-        return self.whereabouts(name)
+        return self.location_of(name)
 
     async def save_rows(
         self,
@@ -136,7 +136,7 @@ class CallerFiles:
 
         return await self.save(name, columns, next_batch, about or {})
 
-    def whereabouts(self, name: str) -> dict[str, Any]:
+    def location_of(self, name: str) -> dict[str, Any]:
         """The members of an answer that say where a file is: its name, and its path or link."""
         if isinstance(self.storage, FileFolder):
             return {"file": name, "path": str(self.storage.path / name)}
@@ -156,10 +156,10 @@ def files_in_folder(settings: Settings) -> CallerFiles:
 
 
 def files_in_database(database: "Database", caller: Caller, page_url: str) -> CallerFiles:
-    from spile.files.table import FileTable
+    from spile.files.database import FileDatabase
 
-    copies = FileTable(database, f"exports of {caller.id}", drops_oldest=True)
-    return CallerFiles(FileTable(database, f"files of {caller.id}"), copies, page_url)
+    copies = FileDatabase(database, f"exports of {caller.id}", drops_oldest=True)
+    return CallerFiles(FileDatabase(database, f"files of {caller.id}"), copies, page_url)
 
 
 def writer_for(name: str, columns: Sequence[Column], scratch: Path, about: Mapping[str, str]) -> FileWriter:

@@ -44,7 +44,7 @@ def _read_in_process(kind: str, name: str, content: bytes, sheet: str | None) ->
 
     A few bytes can describe billions of cells, and native code that runs out of memory ends its process.
     """
-    command, pipe = [sys.executable, "-P", "-m", "spile.files.packed_reader"], subprocess.PIPE
+    command, pipe = [sys.executable, "-P", "-m", "spile.files.binary_reader"], subprocess.PIPE
     with tempfile.TemporaryFile() as request:
         pickle.dump((kind, name, content, sheet), request)
         request.seek(0)

@@ -12,11 +12,11 @@ from spile.odata.paths import Path, path_text
 from spile.odata.units import UnitKind, is_named_as_amount, kind_of_number, unit_kind, units_of
 from spile.sql import lineage
 from spile.sql.column_types import inner_paths
-from spile.sql.companions import Companions
+from spile.sql.helper_columns import HelperColumns
 from spile.sql.expressions import Build, call, cast_to, is_nonzero, when
-from spile.sql.lineage import Node, Origin, as_group_key, called, first_argument, with_clauses_of
+from spile.sql.lineage import Node, Origin, as_group_key, called_function, first_argument, with_clauses_of
 from spile.sql.pivots import cell_of
-from spile.sql.rates import Rate, Rates, field_path, is_rate_field
+from spile.sql.rates import Rate, RateFinder, field_path, is_rate_field
 from spile.sql.statement import Statement, source_named, source_of, sources_of
 from spile.sql.tables import SetTable, fold
 from spile.util.text import name_words
@@ -65,13 +65,13 @@ def combined_values(node: Node) -> Node | None:
         values = first_argument(node)
         while isinstance(values, (exp.Window, exp.Filter)):
             values = values.this
-        is_sum = called(node).endswith(("sum", "avg"))
+        is_sum = called_function(node).endswith(("sum", "avg"))
         return values if is_sum and isinstance(values, exp.ArrayAgg) else None
-    return node if called(node) in COMBINING and _has_arguments(node) else None
+    return node if called_function(node) in COMBINING and _has_arguments(node) else None
 
 
 def is_list_total(node: Node) -> bool:
-    return bool(_LIST_TOTALS.fullmatch(called(node))) and _has_arguments(node)
+    return bool(_LIST_TOTALS.fullmatch(called_function(node))) and _has_arguments(node)
 
 
 def is_several(unit: Node) -> Node:
@@ -115,15 +115,15 @@ def _if_same(low: Node, high: Node) -> Node:
     return when(exp.EQ(this=low, expression=high), low.copy())
 
 
-class Amounts:
+class AmountTracer:
     """The tracer of one statement's amounts, from an expression back to the fields that hold its unit."""
 
-    def __init__(self, statement: Statement, companions: Companions) -> None:
+    def __init__(self, statement: Statement, companions: HelperColumns) -> None:
         self._statement = statement
         self._part = ""  # if set, only the field of this name counts in a row or a struct
-        self._by_part: dict[str, Amounts] = {}
+        self._by_part: dict[str, AmountTracer] = {}
         self._companions = companions
-        self.rates = Rates(statement)
+        self.rates = RateFinder(statement)
         self._known: dict[int, tuple[Node, Amount | None]] = {}
 
     def of(self, node: Node) -> Amount | None:
@@ -142,7 +142,7 @@ class Amounts:
             return self.of(cell)
         if isinstance(node, exp.Subquery):
             return self._of_subquery(node)
-        if operand := lineage.handed_on(node):
+        if operand := lineage.passed_through(node):
             return self.of(operand)
         if isinstance(node, (exp.Cast, *lineage.ROUNDINGS)):
             return self.of(node.this)
@@ -154,7 +154,7 @@ class Amounts:
             return self._of_choice(node, choices)
         if aggregate := combined_values(node):
             return self._of_total(aggregate)
-        if isinstance(node, lineage.PICKS) and not node.args.get("count"):
+        if isinstance(node, lineage.PICKING_FUNCTIONS) and not node.args.get("count"):
             return _mapped(self.of(first_argument(node)), partial(_picked, node))
         return self._of_container(node)
 
@@ -166,7 +166,7 @@ class Amounts:
         if isinstance(node, exp.Dot) and (member := self._member(node)):
             return self._of_field(*member)
         if name := lineage.extracted_field(node):
-            return _pooled([self._for_part(name).of(node.this)])
+            return _any_of([self._for_part(name).of(node.this)])
         if isinstance(node, exp.TableColumn):
             return self._of_row(node)
         if isinstance(node, exp.Struct) and (
@@ -175,23 +175,23 @@ class Amounts:
             return self.of(parts[0])
         if isinstance(node, exp.ArrayAgg):
             amount, value = self.of(first_argument(node)), _as_number(first_argument(node))
-            return _pooled([_mapped(amount, lambda unit: _one_or_several(*unit_range(node, value, unit)))])
-        if isinstance(node, _CONTAINERS) or _LIST_FUNCTIONS.fullmatch(called(node)):
-            return _pooled([self.of(each) for each in node.iter_expressions()])
+            return _any_of([_mapped(amount, lambda unit: _one_or_several(*unit_range(node, value, unit)))])
+        if isinstance(node, _CONTAINERS) or _LIST_FUNCTIONS.fullmatch(called_function(node)):
+            return _any_of([self.of(each) for each in node.iter_expressions()])
         return self._of_function(node)
 
     def _of_function(self, node: Node) -> Amount | None:
         """The amount in a call such as `power`. Its unit has no name, but differs where the amount's does."""
-        if not (name := called(node)) or _UNIT_FREE.fullmatch(name) or lineage.is_aggregate(node):
+        if not (name := called_function(node)) or _UNIT_FREE.fullmatch(name) or lineage.is_aggregate(node):
             return None
         if isinstance(node, (exp.Predicate, exp.Connector)):
             return None
         found = max(filter(None, map(self.of, node.iter_expressions())), key=_precedence, default=None)
         return found and found._replace(is_converted=True)
 
-    def _for_part(self, name: str) -> "Amounts":
+    def _for_part(self, name: str) -> "AmountTracer":
         if (name := fold(name)) not in self._by_part:
-            tracer = self._by_part[name] = Amounts(self._statement, self._companions)
+            tracer = self._by_part[name] = AmountTracer(self._statement, self._companions)
             tracer._part, tracer._by_part = name, self._by_part
         return self._by_part[name]
 
@@ -202,7 +202,7 @@ class Amounts:
             return None
         names = [*item.alias_column_names, *list(table.columns)[len(item.alias_column_names) :]]
         origin = Origin(item, item, None)
-        return _pooled(
+        return _any_of(
             [self._of_column(each, origin) for each in names if self._part not in names or each == self._part]
         )
 
@@ -210,7 +210,7 @@ class Amounts:
         """The amount in a column that a subquery makes by `unnest` of a row or a struct."""
         select = column.parent_select
         items = [source_of(column)] if column.table or not select else sources_of(select)
-        return _pooled(
+        return _any_of(
             [
                 self._for_part(column.name)._of_column("", Origin(item, query, position))
                 for item in items
@@ -236,7 +236,7 @@ class Amounts:
         found = [(output, amount) for output in origin.outputs() if (amount := self.of(output))]
         if not found:
             return None
-        if not Companions.can_carry(origin.relation):
+        if not HelperColumns.can_carry(origin.relation):
             return self._of_closed_query(origin, found)
 
         def carried(index: int) -> Node:
@@ -264,13 +264,13 @@ class Amounts:
             return exp.Subquery(this=rows.select(_one_or_several(*ends), append=False, copy=False))
 
         selects = [(each.parent, amount) for each, amount in found if isinstance(each.parent, exp.Select)]
-        return _pooled([_mapped(amount, partial(of_all_rows, select)) for select, amount in selects])
+        return _any_of([_mapped(amount, partial(of_all_rows, select)) for select, amount in selects])
 
     def _of_field(self, origin: Origin, path: Path) -> Amount | None:
         if path[-1].structured and path[-1].member.collection:
             return None
         if inner := inner_paths(path):
-            return _pooled([self._of_field(origin, each) for each in inner])
+            return _any_of([self._of_field(origin, each) for each in inner])
         field, units = path[-1].member, units_of(path)
         if not isinstance(field, Property) or (not field.unit and is_rate_field(path)):
             return None
@@ -388,7 +388,7 @@ def _merged_with_units(amounts: list[Amount], build: Callable[[int], Node]) -> A
     return merged._replace(units=tuple(units))
 
 
-def _pooled(parts: list[Amount | None]) -> Amount | None:
+def _any_of(parts: list[Amount | None]) -> Amount | None:
     """The amount of a value that may be from any of these."""
     if not (amounts := [each for each in parts if each and (each.units or each.is_withheld)]):
         return None

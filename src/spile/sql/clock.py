@@ -16,7 +16,7 @@ _TYPES = {
 }
 
 
-def fix_clock(statement: Statement) -> None:
+def freeze_clock(statement: Statement) -> None:
     now = datetime.now(UTC).replace(tzinfo=None).isoformat(" ", "milliseconds")
     for call in list(statement.tree.find_all(exp.Func)):
         if (kind := _TYPES.get(function_name(call))) and not any(call.iter_expressions()):

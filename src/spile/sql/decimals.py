@@ -17,11 +17,11 @@ from spile.files.limits import MAX_DECIMAL_DIGITS
 from spile.odata.aggregate.totals import at_scale, rounded
 from spile.sql import lineage
 from spile.sql.expressions import call, cast_to
-from spile.sql.lineage import Node, called, first_argument
+from spile.sql.lineage import Node, called_function, first_argument
 from spile.sql.statement import Statement
 
 _QUOTIENT_SCALE = 18
-_SURE_SCALE = 14  # of a quotient's places, those that stay right when many quotients are added up
+_RELIABLE_SCALE = 14  # of a quotient's places, those that stay right when many quotients are added up
 _INTEGERS = (
     *(exp.Count, exp.CountIf, exp.Length, exp.DateDiff, exp.Year, exp.Quarter, exp.Month, exp.Day),
     *(exp.RowNumber, exp.Rank, exp.DenseRank, exp.Ntile, exp.Sign),
@@ -42,7 +42,7 @@ def _long_division() -> str:
 _LONG_DIVISION = _long_division()
 
 
-class Number(NamedTuple):
+class NumberType(NamedTuple):
     """The type of a numeric expression.
 
     A `quotient` is a decimal that was rounded to 18 places. A `double` is as stored, an `estimate` is a
@@ -61,13 +61,13 @@ class Number(NamedTuple):
         return self.is_exact or self.kind == "quotient"
 
 
-_INTEGER, _ESTIMATE, _QUOTIENT = Number("integer"), Number("estimate"), Number("quotient", _QUOTIENT_SCALE)
+_INTEGER, _ESTIMATE, _QUOTIENT = NumberType("integer"), NumberType("estimate"), NumberType("quotient", _QUOTIENT_SCALE)
 _DECIMAL_TYPE = re.compile(r"DECIMAL\(\d+, ?(\d+)\)")
-_STORED_TYPES = {"INTEGER": _INTEGER, "BIGINT": _INTEGER, "HUGEINT": _INTEGER, "DOUBLE": Number("double")}
+_STORED_TYPES = {"INTEGER": _INTEGER, "BIGINT": _INTEGER, "HUGEINT": _INTEGER, "DOUBLE": NumberType("double")}
 _KINDS = ("null", "integer", "decimal", "quotient", "double", "estimate")
 
 
-def keep_exact(statement: Statement, query: exp.Query) -> list[Number | None]:
+def keep_exact(statement: Statement, query: exp.Query) -> list[NumberType | None]:
     """Rewrite a qualified query in place, and return the type of each of its numeric columns."""
     types = _NumberTypes(statement)
     nodes = list(query.dfs())
@@ -80,14 +80,14 @@ def keep_exact(statement: Statement, query: exp.Query) -> list[Number | None]:
     return result
 
 
-def shown(value: Any, column: Column, number: Number | None) -> Any:
+def with_reliable_digits(value: Any, column: Column, number: NumberType | None) -> Any:
     """A canonical value without the digits that may be wrong, and null for what is no number."""
     if value is None:
         return None
     if column.is_list:
-        return [shown(each, replace(column, is_list=False), number) for each in value]
+        return [with_reliable_digits(each, replace(column, is_list=False), number) for each in value]
     if column.type == "Edm.Decimal" and number == _QUOTIENT:
-        places = min(max(14 - Decimal(value).adjusted(), 6), _SURE_SCALE)
+        places = min(max(14 - Decimal(value).adjusted(), 6), _RELIABLE_SCALE)
         return at_scale(rounded(Decimal(value), places), 0)
     if column.type != "Edm.Double":
         return value
@@ -100,13 +100,13 @@ def shown(value: Any, column: Column, number: Number | None) -> Any:
     return text if 1e14 <= abs(value) < 1e16 and float(text) != value else float(text) or 0.0
 
 
-def _common(numbers: Iterable[Number | None]) -> Number | None:
+def _common(numbers: Iterable[NumberType | None]) -> NumberType | None:
     """The type that holds all of these, if each is known."""
     given = list(numbers)
     known = [each for each in given if each]
     if not known or len(known) < len(given):
         return None
-    return Number(max((each.kind for each in known), key=_KINDS.index), max(each.scale for each in known))
+    return NumberType(max((each.kind for each in known), key=_KINDS.index), max(each.scale for each in known))
 
 
 class _NumberTypes:
@@ -114,35 +114,35 @@ class _NumberTypes:
 
     def __init__(self, statement: Statement) -> None:
         self._statement = statement
-        self._known: dict[int, tuple[Node, Number | None]] = {}
+        self._known: dict[int, tuple[Node, NumberType | None]] = {}
 
-    def of(self, node: Node) -> Number | None:
+    def of(self, node: Node) -> NumberType | None:
         if id(node) not in self._known:
             self._known[id(node)] = node, None  # a recursive CTE leads back here
             self._known[id(node)] = node, self._infer(node)
         return self._known[id(node)][1]
 
-    def replace(self, node: Node, build: Callable[[Node], Node], number: Number | None = None) -> None:
+    def replace(self, node: Node, build: Callable[[Node], Node], number: NumberType | None = None) -> None:
         """Put what `build` makes of the node in its place, with the node's type unless one is given."""
         number = number or self.of(node)
         place = node.replace(exp.Null())
         new = place.replace(build(node))
         self._known[id(new)] = new, number
 
-    def _infer(self, node: Node) -> Number | None:
+    def _infer(self, node: Node) -> NumberType | None:
         if isinstance(node, exp.Column):
             return self._of_column(node)
         if isinstance(node, exp.Literal):
             return None if node.is_string else _of_literal(node.name)
-        if isinstance(node, exp.Null) or called(node) == "error":
-            return Number("null")
+        if isinstance(node, exp.Null) or called_function(node) == "error":
+            return NumberType("null")
         if isinstance(node, _INTEGERS):
             return _INTEGER
         if isinstance(node, exp.Cast):
             return _of_type(node.to)
         if isinstance(node, exp.Subquery):
             return _common(map(self.of, lineage.outputs(node, 0)))
-        if operand := lineage.handed_on(node):
+        if operand := lineage.passed_through(node):
             return self.of(operand)
         if choices := _choices(node):
             return _common(map(self.of, choices))
@@ -150,7 +150,7 @@ class _NumberTypes:
             return self._of_operation(node)
         return self._of_function(node) if isinstance(node, exp.Func) else None
 
-    def _of_column(self, column: exp.Column) -> Number | None:
+    def _of_column(self, column: exp.Column) -> NumberType | None:
         if (output := lineage.named_output(column)) is not column:
             return self.of(output)
         origin = lineage.origin_of(column)
@@ -159,7 +159,7 @@ class _NumberTypes:
         table = self._statement.table_of(origin.item) if origin else None
         return _of_stored(table.used[column.name].type) if table and column.name in table.used else None
 
-    def _of_operation(self, node: exp.Binary) -> Number | None:
+    def _of_operation(self, node: exp.Binary) -> NumberType | None:
         left, right = self.of(node.left), self.of(node.right)
         both = _common((left, right))
         if not both or not left or not right:
@@ -174,7 +174,7 @@ class _NumberTypes:
         if not isinstance(node, exp.Mul):
             return both
         if both.is_exact:
-            return Number(both.kind, left.scale + right.scale)
+            return NumberType(both.kind, left.scale + right.scale)
         return _QUOTIENT if self.division_in(node) or _is_small_factor(node) else _ESTIMATE
 
     def division_in(self, product: exp.Binary) -> tuple[Node, Node] | None:
@@ -187,57 +187,57 @@ class _NumberTypes:
                     return division, other
         return None
 
-    def _of_function(self, node: Node) -> Number | None:
-        name = called(node)
+    def _of_function(self, node: Node) -> NumberType | None:
+        name = called_function(node)
         adds = name in lineage.SUMS_AND_AVERAGES
-        if not adds and not isinstance(node, (*lineage.PICKS, *lineage.ROUNDINGS, exp.Median)):
+        if not adds and not isinstance(node, (*lineage.PICKING_FUNCTIONS, *lineage.ROUNDINGS, exp.Median)):
             return None
         number = self.of(first_argument(node)) if node.this and not node.args.get("count") else None
-        if not number or isinstance(node, lineage.PICKS):
+        if not number or isinstance(node, lineage.PICKING_FUNCTIONS):
             return number
         if not number.is_fixed_point or (adds and name not in ("sum", "avg", "mean")):
             return _ESTIMATE
         if isinstance(node, lineage.ROUNDINGS):
             return _of_rounding(node, number)
         if isinstance(node, exp.Median):
-            return Number("decimal", number.scale + 1) if number.is_exact else number
+            return NumberType("decimal", number.scale + 1) if number.is_exact else number
         return number if name == "sum" else _QUOTIENT
 
 
-def _of_stored(name: str) -> Number | None:
+def _of_stored(name: str) -> NumberType | None:
     if declared := _DECIMAL_TYPE.fullmatch(name):
-        return Number("decimal", int(declared[1]))
+        return NumberType("decimal", int(declared[1]))
     return _STORED_TYPES.get(name)
 
 
-def _of_literal(text: str) -> Number | None:
+def _of_literal(text: str) -> NumberType | None:
     if text.isdecimal():
         return _INTEGER
     digits = Decimal(text)
     scale = max(-int(digits.as_tuple().exponent), 0)
     return (
-        Number("decimal", scale) if scale + max(digits.adjusted() + 1, 1) <= MAX_DECIMAL_DIGITS else _ESTIMATE
+        NumberType("decimal", scale) if scale + max(digits.adjusted() + 1, 1) <= MAX_DECIMAL_DIGITS else _ESTIMATE
     )
 
 
-def _of_type(data_type: exp.DataType) -> Number | None:
+def _of_type(data_type: exp.DataType) -> NumberType | None:
     if data_type.this == exp.DType.DECIMAL:
         sizes = [int(each.name) for each in data_type.expressions]
-        return Number("decimal", (*sizes, 0)[1] if sizes else 3)
+        return NumberType("decimal", (*sizes, 0)[1] if sizes else 3)
     if data_type.this in exp.DataType.INTEGER_TYPES and data_type.this != exp.DType.BIT:
         return _INTEGER
     return _ESTIMATE if data_type.this in exp.DataType.FLOAT_TYPES else None
 
 
-def _of_rounding(rounding: Node, operand: Number) -> Number:
+def _of_rounding(rounding: Node, operand: NumberType) -> NumberType:
     if operand.kind == "integer":
         return _ESTIMATE if isinstance(rounding, (exp.Floor, exp.Ceil)) else operand
     given = rounding.args.get("decimals")
     if given and not given.is_int:
         return _ESTIMATE
     places = max(int(given.to_py()), 0) if given else 0
-    limit = _SURE_SCALE if operand == _QUOTIENT else MAX_DECIMAL_DIGITS
-    return Number("decimal", min(places, operand.scale, limit))
+    limit = _RELIABLE_SCALE if operand == _QUOTIENT else MAX_DECIMAL_DIGITS
+    return NumberType("decimal", min(places, operand.scale, limit))
 
 
 def _is_small_factor(product: exp.Binary) -> bool:
@@ -290,13 +290,13 @@ def _rewrite(node: Node, types: _NumberTypes) -> None:
         if not _is_multiplied_first(node, types):
             scale = max(each.scale for each in map(types.of, (node.left, node.right)) if each)
             types.replace(node, lambda _: _quotient(node.left, node.right, scale))
-    elif called(node) in lineage.AVERAGES:
+    elif called_function(node) in lineage.AVERAGES:
         _average(node, types)
     elif isinstance(node, exp.Median):
         _median(node, number, types)
     elif isinstance(node, (*lineage.ROUNDINGS, exp.Cast)) and types.of(node.this) == _QUOTIENT:
         # Three thirds are 0.999…, which must not be rounded down.
-        types.replace(node.this, lambda each: _decimal(each, _SURE_SCALE))
+        types.replace(node.this, lambda each: _decimal(each, _RELIABLE_SCALE))
 
 
 def _align(operands: list[Node], types: _NumberTypes) -> None:
@@ -317,7 +317,7 @@ def _is_multiplied_first(division: Node, types: _NumberTypes) -> bool:
     return found is not None and found[0] is division
 
 
-def _multiply(product: exp.Mul, number: Number, types: _NumberTypes) -> None:
+def _multiply(product: exp.Mul, number: NumberType, types: _NumberTypes) -> None:
     if found := types.division_in(product):
         division, factor = found
         first, second, third = (
@@ -340,7 +340,7 @@ def _is_final(product: Node) -> bool:
         user = user.parent
     select = product.parent_select
     is_shown = isinstance(user, exp.Alias) and select and not select.parent and not select.args.get("group")
-    return bool(is_shown or (user and called(user) in lineage.SUMS_AND_AVERAGES))
+    return bool(is_shown or (user and called_function(user) in lineage.SUMS_AND_AVERAGES))
 
 
 def _average(average: Node, types: _NumberTypes) -> None:
@@ -353,7 +353,7 @@ def _average(average: Node, types: _NumberTypes) -> None:
     types.replace(lineage.whole_call(average), lambda _: _quotient(total, count, scale))
 
 
-def _median(median: exp.Median, number: Number, types: _NumberTypes) -> None:
+def _median(median: exp.Median, number: NumberType, types: _NumberTypes) -> None:
     """Take the two middle values, between which DuckDB would interpolate in doubles."""
     if lineage.is_pivoted(median) or isinstance(median.this, exp.Distinct):
         types.replace(first_argument(median), lambda each: _decimal(each, number.scale))

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 from spile.core.result_set import Column, Row
 from spile.odata.read.scan import Progress
 from spile.sql.checked_query import checked_query
-from spile.sql.companions import PREFIX
+from spile.sql.helper_columns import PREFIX
 from spile.sql.engine.messages import EngineRequest
 from spile.sql.engine.pool import Engine, EnginePool
 from spile.sql.engine_errors import explaining_errors
-from spile.sql.padded_keys import padding_notes
+from spile.sql.leading_zeros_in_joins import padding_notes
 from spile.sql.parsing import too_deep
-from spile.sql.reading import load_tables
-from spile.sql.result_layout import ResultLayout
+from spile.sql.statement_reader import load_tables
+from spile.sql.result_columns import ResultColumns
 from spile.sql.statement import Statement
 
 _KEEP_RESULT = "CREATE TEMP TABLE result AS "
@@ -29,7 +29,7 @@ class SqlResult:
     """The finished result of a statement. Its rows stay in the engine until they are asked for."""
 
     engine: Engine
-    layout: ResultLayout
+    layout: ResultColumns
     count: int
     notes: list[str]
 
@@ -67,7 +67,7 @@ async def run_statement(
             stored = (await engine.send(EngineRequest(steps, "FROM result", columns_only=True))).columns
         notes = [*await query.checks.notes(engine), *await padding_notes(statement, engine)]
         named = _named(statement, [each for each in stored if not each.name.startswith(PREFIX)])
-        layout = ResultLayout(stored, named, query.outputs)
+        layout = ResultColumns(stored, named, query.outputs)
         await layout.add_units(engine)
         [[count]] = await engine.rows("SELECT count(*) FROM result")
         yield SqlResult(engine, layout, count, list(dict.fromkeys((*statement.notes, *notes, *layout.notes))))

@@ -15,7 +15,7 @@ _PASS_THROUGH = (
     *(exp.Alias, exp.Paren, exp.Neg, exp.Abs, exp.Nullif, exp.Try, exp.Order),
     *(exp.Window, exp.Filter, exp.IgnoreNulls, exp.RespectNulls),
 )
-PICKS = (
+PICKING_FUNCTIONS = (
     *(exp.Min, exp.Max, exp.ArgMin, exp.ArgMax, exp.AnyValue, exp.First, exp.Last, exp.Mode),
     *(exp.FirstValue, exp.LastValue, exp.NthValue, exp.Lag, exp.Lead, exp.PercentileDisc),
 )
@@ -41,13 +41,13 @@ class Origin(NamedTuple):
         return [] if self.position is None else outputs(self.relation, self.position)
 
 
-def called(node: Node) -> str:
+def called_function(node: Node) -> str:
     """The name of the function that a node calls; empty for any other node."""
     return function_name(node) if isinstance(node, exp.Func) else ""
 
 
 def is_aggregate(node: Node) -> bool:
-    name = called(node)
+    name = called_function(node)
     return isinstance(node, exp.AggFunc) or name in SUMS_AND_AVERAGES or name in _OTHER_AGGREGATES
 
 
@@ -85,7 +85,7 @@ def with_clauses_of(function: Node, other: Node, condition: Node | None = None) 
     return other
 
 
-def handed_on(node: Node) -> Node | None:
+def passed_through(node: Node) -> Node | None:
     """The one operand whose value the node passes through, if it has one."""
     return node.this if isinstance(node, _PASS_THROUGH) else None
 
@@ -174,7 +174,7 @@ def origin_of(column: Node) -> Origin | None:
 
 def item_columns(item: Node) -> list[str]:
     """The names of the columns of a derived table, a CTE or VALUES."""
-    cte = cte_named(item)
+    cte = cte_behind(item)
     names = output_names(cte.this if cte else item)
     for renaming in filter(None, (cte, item)):
         given = [each.lower() for each in renaming.alias_column_names]
@@ -203,11 +203,11 @@ def _origin_in(item: Node, name: str) -> Origin | None:
 
 def relation_of(item: Node) -> Node:
     """What an item of a FROM clause stands for: the query of a derived table or a CTE, or else itself."""
-    cte = cte_named(item)
+    cte = cte_behind(item)
     return unwrapped(cte.this if cte else item)
 
 
-def cte_named(item: Node) -> exp.CTE | None:
+def cte_behind(item: Node) -> exp.CTE | None:
     """The CTE that an item of a FROM clause names. Binding has given each a name of its own."""
     node = item.parent if isinstance(item, exp.Table) else None
     while node:

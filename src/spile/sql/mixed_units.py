@@ -6,13 +6,13 @@ from sqlglot import exp
 
 from spile.errors import SpileError
 from spile.sql import lineage
-from spile.sql.amounts import Amount, Amounts, Unit, combined_values, is_list_total, is_several, unit_range
-from spile.sql.checks import Checks
+from spile.sql.amounts import Amount, AmountTracer, Unit, combined_values, is_list_total, is_several, unit_range
+from spile.sql.runtime_checks import RuntimeChecks
 from spile.sql.expressions import is_nonzero
 from spile.sql.lineage import Node, first_argument, group_keys, parts_of
 
 
-def check_units(nodes: Sequence[Node], amounts: Amounts, checks: Checks) -> None:
+def check_units(nodes: Sequence[Node], amounts: AmountTracer, checks: RuntimeChecks) -> None:
     """Add a check to each of a statement's nodes that puts amounts together or compares them."""
     for node in nodes:
         if lineage.is_pivoted(node):
@@ -68,7 +68,7 @@ def _differ_in_partition(partition: list[Node], value: Node, units: Sequence[Uni
     return _differ(window.this, value, units)
 
 
-def _check_total(node: Node, aggregate: Node, amounts: Amounts, checks: Checks) -> None:
+def _check_total(node: Node, aggregate: Node, amounts: AmountTracer, checks: RuntimeChecks) -> None:
     value = first_argument(aggregate)
     if amount := _combinable(amounts.of(value)):
         conditions = [_differ(aggregate, value, amount.units)]
@@ -77,7 +77,7 @@ def _check_total(node: Node, aggregate: Node, amounts: Amounts, checks: Checks) 
         checks.add(lineage.whole_call(node), exp.or_(*conditions, copy=False), _mixed_total(amount))
 
 
-def _check_list_total(node: Node, amounts: Amounts, checks: Checks) -> None:
+def _check_list_total(node: Node, amounts: AmountTracer, checks: RuntimeChecks) -> None:
     if amount := _combinable(amounts.of(first_argument(node))):
         checks.add(
             node,
@@ -86,7 +86,7 @@ def _check_list_total(node: Node, amounts: Amounts, checks: Checks) -> None:
         )
 
 
-def _check_addition(node: exp.Binary, amounts: Amounts, checks: Checks) -> None:
+def _check_addition(node: exp.Binary, amounts: AmountTracer, checks: RuntimeChecks) -> None:
     left, right = amounts.of(node.left), amounts.of(node.right)
     if not (left and right and left.units and right.units and left.kind == right.kind):
         return
@@ -125,13 +125,13 @@ def _other_conditions(node: Node) -> list[Node]:
     return found
 
 
-def _check_extreme(node: Node, amounts: Amounts, checks: Checks) -> None:
+def _check_extreme(node: Node, amounts: AmountTracer, checks: RuntimeChecks) -> None:
     value = node.expression if isinstance(node, (exp.ArgMin, exp.ArgMax)) else first_argument(node)
     if (amount := amounts.of(value)) and amount.units:
         checks.add(lineage.whole_call(node), _differ(node, value, amount.units), _ranking_note(amount))
 
 
-def _ranking(order: Node, partition: list[Node], amounts: Amounts) -> tuple[Node, str] | None:
+def _ranking(order: Node, partition: list[Node], amounts: AmountTracer) -> tuple[Node, str] | None:
     """The condition that an order compares unlike amounts, and the note on it."""
     for ordered in order.expressions:
         key = lineage.named_output(ordered.this)
@@ -143,7 +143,7 @@ def _ranking(order: Node, partition: list[Node], amounts: Amounts) -> tuple[Node
     return None
 
 
-def _check_window_order(window: exp.Window, amounts: Amounts, checks: Checks) -> None:
+def _check_window_order(window: exp.Window, amounts: AmountTracer, checks: RuntimeChecks) -> None:
     named = (window.parent_select.args.get("windows") or ()) if window.parent_select else ()
     clauses = [window, *(each for each in named if each.name == window.alias)]
     order = next((each.args["order"] for each in clauses if each.args.get("order")), None)
@@ -152,7 +152,7 @@ def _check_window_order(window: exp.Window, amounts: Amounts, checks: Checks) ->
         checks.add(window, *found)
 
 
-def _check_order(select: exp.Select, amounts: Amounts, checks: Checks) -> None:
+def _check_order(select: exp.Select, amounts: AmountTracer, checks: RuntimeChecks) -> None:
     order = select.args["order"]
     if found := _ranking(order, [], amounts):
         order.append("expressions", exp.Ordered(this=(last_key := exp.true()), nulls_first=False))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from spile.sql import lineage
-from spile.sql.companions import PREFIX
+from spile.sql.helper_columns import PREFIX
 from spile.sql.expressions import call, when
 from spile.sql.lineage import Node, columns_of, is_plain_aggregate
 from spile.sql.statement import Statement, sources_of
@@ -106,7 +106,7 @@ def _is_added_up(column: exp.Column) -> bool:
     if not select or lineage.is_pivoted(column):
         return False
     if within is not None and is_plain_aggregate(within):
-        return lineage.called(within) in lineage.SUMS_AND_AVERAGES
+        return lineage.called_function(within) in lineage.SUMS_AND_AVERAGES
     user = column.find_ancestor(exp.Add, exp.Sub, exp.Sum, exp.Avg, exp.Select)
     return user is not select and not select.args.get("group")
 

@@ -3,7 +3,7 @@
 from sqlglot import exp, parse_one
 
 from spile.sql import lineage
-from spile.sql.companions import PREFIX
+from spile.sql.helper_columns import PREFIX
 from spile.sql.expressions import call
 from spile.sql.lineage import Node, group_keys, parts_of
 from spile.sql.parsing import DIALECT
@@ -51,9 +51,9 @@ def _plain_call(node: Node) -> Node | None:
             if ordered.args.get("desc")
             else exp.PercentileCont(this=ordered.this, expression=node.this.this)
         )
-    if lineage.called(node) == "arbitrary" and len(node.expressions) == 1:
+    if lineage.called_function(node) == "arbitrary" and len(node.expressions) == 1:
         return exp.First(this=node.expressions[0])
-    if (operator := _OPERATORS.get(lineage.called(node))) and len(node.expressions) == 2:
+    if (operator := _OPERATORS.get(lineage.called_function(node))) and len(node.expressions) == 2:
         left, right = (exp.Paren(this=each) for each in node.expressions)
         return exp.Paren(this=operator(this=left, expression=right))
     return None

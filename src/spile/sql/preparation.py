@@ -7,13 +7,13 @@ from sqlglot import exp
 
 from spile.sql.binding import TableResolver, bind_tables
 from spile.sql.checked_query import use_unit_fields
-from spile.sql.clock import fix_clock
+from spile.sql.clock import freeze_clock
 from spile.sql.engine.messages import EngineRequest
 from spile.sql.engine.pool import EnginePool
 from spile.sql.engine_errors import explaining_errors
 from spile.sql.file_tables import check_file_cells, explaining_sheets
-from spile.sql.loading import create_table
-from spile.sql.padded_file_keys import find_key_joins
+from spile.sql.table_buffer import create_table
+from spile.sql.leading_zeros_in_files import find_key_joins
 from spile.sql.parsing import parse, too_deep
 from spile.sql.qualifying import drop_unused_outputs, mark_used_columns, qualify_columns, restore_spellings
 from spile.sql.statement import Statement
@@ -22,7 +22,7 @@ from spile.sql.statement import Statement
 PASSES: tuple[Callable[[Statement], None], ...] = (
     qualify_columns,
     restore_spellings,
-    fix_clock,
+    freeze_clock,
     drop_unused_outputs,
     mark_used_columns,
     use_unit_fields,

@@ -58,7 +58,7 @@ def _is_in_rate_set(path: Path) -> bool:
     return bool(_RATE_SET_WORDS & set(words)) or (words[-1:] in (["rate"], ["rates"]) and about_currency)
 
 
-class Rates:
+class RateFinder:
     """The finder of one statement's rates. A factor is a rate if the amount's unit decides its value."""
 
     def __init__(self, statement: Statement) -> None:
@@ -166,9 +166,9 @@ def _operands(node: Node) -> list[Node]:
         return lineage.outputs(node, 0)
     if isinstance(node, (exp.Mul, exp.Div)):
         return [node.left, node.right]
-    if isinstance(node, (exp.Cast, *lineage.ROUNDINGS, *lineage.PICKS)) or lineage.is_aggregate(node):
+    if isinstance(node, (exp.Cast, *lineage.ROUNDINGS, *lineage.PICKING_FUNCTIONS)) or lineage.is_aggregate(node):
         return [lineage.first_argument(node)] if node.this else []
-    return [operand] if (operand := lineage.handed_on(node)) else lineage.alternatives(node)
+    return [operand] if (operand := lineage.passed_through(node)) else lineage.alternatives(node)
 
 
 def _target(origin: Origin, rate: Path, joined: set[str]) -> tuple[Origin, Path] | None:

@@ -7,21 +7,12 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from spile.sql import lineage
-from spile.sql.checks import Checks
-from spile.sql.companions import Companions
+from spile.sql.runtime_checks import RuntimeChecks
+from spile.sql.helper_columns import HelperColumns
 from spile.sql.expressions import Build, call, is_nonzero
-from spile.sql.lineage import (
-    Node,
-    Origin,
-    as_group_key,
-    called,
-    first_argument,
-    group_keys,
-    is_plain_aggregate,
-    with_clauses_of,
-)
+from spile.sql.lineage import Node, Origin, as_group_key, called_function, first_argument, group_keys, is_plain_aggregate, with_clauses_of
 from spile.sql.pushdown.needs import conjuncts
-from spile.sql.rates import Rates
+from spile.sql.rates import RateFinder
 from spile.sql.statement import Statement, sources_of
 from spile.sql.tables import SetTable, fold
 
@@ -34,13 +25,13 @@ class SourceRow(NamedTuple):
     is_joined: bool
 
 
-def check_repeats(nodes: Sequence[Node], rates: Rates, companions: Companions, checks: Checks) -> None:
+def check_repeats(nodes: Sequence[Node], rates: RateFinder, companions: HelperColumns, checks: RuntimeChecks) -> None:
     """Add a check to each sum or average among a statement's nodes that follows a join."""
     if not any(isinstance(node, exp.Join) for node in nodes):
         return
     rows = _SourceRows(rates, companions)
     for node in nodes:
-        is_total = called(node) in lineage.SUMS_AND_AVERAGES
+        is_total = called_function(node) in lineage.SUMS_AND_AVERAGES
         if not is_total or lineage.is_pivoted(node) or isinstance(node.this, exp.Distinct):
             continue
         for term in _terms(first_argument(node)):
@@ -96,7 +87,7 @@ def _is_joined_by_key(statement: Statement, item: Node, settled: set[str]) -> bo
 class _SourceRows:
     """The tracer of the rows from which each value of a statement comes."""
 
-    def __init__(self, rates: Rates, companions: Companions) -> None:
+    def __init__(self, rates: RateFinder, companions: HelperColumns) -> None:
         self._statement = rates.statement
         self._rates = rates
         self._companions = companions
@@ -137,7 +128,7 @@ class _SourceRows:
             return [node.left, node.right]
         if isinstance(node, (exp.Cast, *lineage.ROUNDINGS)):
             return [node.this]
-        return [operand] if (operand := lineage.handed_on(node)) else lineage.alternatives(node)
+        return [operand] if (operand := lineage.passed_through(node)) else lineage.alternatives(node)
 
     def _of_column(self, column: exp.Column, origin: Origin) -> SourceRow | None:
         is_joined = _may_repeat(self._statement, origin.item)
@@ -148,7 +139,7 @@ class _SourceRows:
             rowid = partial(exp.column, "rowid", origin.item.alias, quoted=True)
             return SourceRow(table.columns[column.name].name, partial(_together, [rowid]), is_joined)
         found = [(output, row) for output in origin.outputs() if (row := self.of(output))]
-        if not found or not Companions.can_carry(origin.relation):
+        if not found or not HelperColumns.can_carry(origin.relation):
             return None
         builds: list[tuple[Node, Build]] = [
             (output, partial(_together, [partial(exp.Literal.number, branch), row.identity]))

@@ -26,7 +26,7 @@ from spile.odata.responses.errors import BackendError
 from spile.odata.selection import Selection
 from spile.odata.units import units_of
 from spile.sql.column_types import family_at, leaf_paths
-from spile.sql.loading import TableBuffer
+from spile.sql.table_buffer import TableBuffer
 from spile.sql.pushdown.constants import Constants
 from spile.sql.pushdown.filters import FilterTranslator, filterable_path
 from spile.sql.pushdown.limits import MAX_PAGE_ROWS, LeadingRows, leading_rows
@@ -170,12 +170,12 @@ class SetReader:
         sources[0].remember_count(page.count)
         if not page.more:
             self._whole, self.totals = page.rows, None
-            self._keep(sources)
+            self._note_sources(sources)
 
     async def _page(self, source: RowSource, sorts: Sequence[Sort], top: int) -> QueryPage:
         return await read_rows(PageQuery(source, self.selection, sorts, 0, top), _no_progress)
 
-    def _keep(self, sources: Sequence[RowSource]) -> None:
+    def _note_sources(self, sources: Sequence[RowSource]) -> None:
         """Note what the rows were read with."""
         self._sent = [each.filter.root for each in sources if each.filter]
         self.notes += [note for each in sources for note in each.notes]
@@ -245,7 +245,7 @@ class SetReader:
             buffer = self._buffer(rows)
         else:
             buffer = await self._scan(sources)
-        self._keep(sources)
+        self._note_sources(sources)
         if self.table.scope.type.semantics == "aggregate" and not self.totals:
             self.notes.append(
                 f"{self.table.label} is analytical: a row is one combination of all its dimensions."

@@ -39,7 +39,7 @@ async def connection_steps(toolbox: Toolbox, name: str, caller: Caller) -> Async
             if not step.passed:
                 return
     if name in settings.abap:
-        from spile.abap.diagnostics import check_steps
+        from spile.abap.connection_check import check_steps
 
         rest = check_steps(name, settings, caller)
     else:

@@ -60,7 +60,7 @@ class Baselines:
             if known := self._exported.get(row_identity(scope, key)):
                 known.values |= {targets[name]: value for name, value in cells.items() if name in targets}
 
-    def excuse_unedited(self, row: TableRow, current: BackendRow) -> None:
+    def drop_unedited_problems(self, row: TableRow, current: BackendRow) -> None:
         """Drop the problems of unedited cells. A service may hold a value such as `#N/A`."""
         if exported := self._exported.get(row_identity(self._scope, current.key)):
             for target, problem in row.invalid.items() & exported.invalid.items():

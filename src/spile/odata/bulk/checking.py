@@ -198,7 +198,7 @@ class TableChecker:
                 return None
             item.current = current = await self._find(self._keyed, row, attempt)
             key, item.listed.label = current.key, self._context.label(current.scope, current.key)
-            self._baselines.excuse_unedited(row, current)
+            self._baselines.drop_unedited_problems(row, current)
             fields = {each: value for each, value in cells.items() if each not in parameters}
             fields = {each: value for each, value in fields.items() if not properties[each].bookkeeping}
             item.comparison = self._baselines.compare(fields, current, self._unreadable)

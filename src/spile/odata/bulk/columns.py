@@ -11,7 +11,7 @@ from spile.odata.paths import Scope, resolve
 from spile.odata.write.rows import child_scope, foreign_keys, inherited_fields, part_navigations
 
 # Headings that name no field. An outcome file has the first four.
-ROW, OUTCOME, MESSAGE, KEY, GROUP = MARKS = "(row)", "(outcome)", "(message)", "(key)", "(group)"
+ROW, OUTCOME, MESSAGE, KEY, GROUP = RESERVED_HEADINGS = "(row)", "(outcome)", "(message)", "(key)", "(group)"
 
 # The ways in which a heading can name a field, the best first. Only a full name must match letter by letter.
 _FULL_NAME, _LABEL, _NAME, _CHILDS_NAME, _CHILDS_LABEL = range(5)
@@ -83,7 +83,7 @@ class ColumnMatcher:
         return next(([*self._ranked[each]] for each in tried if each in self._ranked), [])
 
     def is_heading(self, heading: str) -> bool:
-        return heading.casefold() in MARKS or bool(self.candidates(heading))
+        return heading.casefold() in RESERVED_HEADINGS or bool(self.candidates(heading))
 
     def match(self, heading: str) -> TargetField:
         """The one field that a heading names."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spile.errors import SpileError, invalid_argument
-from spile.odata.bulk.columns import GROUP, MARKS, OUTCOME, ColumnMatcher, TargetField
+from spile.odata.bulk.columns import GROUP, RESERVED_HEADINGS, OUTCOME, ColumnMatcher, TargetField
 from spile.odata.model import Model, Property
 from spile.odata.paths import Scope
 from spile.odata.write.field_checks import ValidationErrors
@@ -55,7 +55,7 @@ def read_rows(
     headings: dict[TargetField, str] = {}
     for index, heading in enumerate(table.columns):
         cells = [row[index] for row in table.rows]
-        if (mark := heading.casefold()) in MARKS:
+        if (mark := heading.casefold()) in RESERVED_HEADINGS:
             _read_reserved_column(mark, cells, rows)
         elif not matcher.candidates(heading) and table.exported and heading in table.exported.columns:
             _check_unedited(table.exported, heading, cells, rows)
@@ -82,9 +82,9 @@ def _read_reserved_column(heading: str, cells: list[Any], rows: list[TableRow]) 
 def _check_unedited(exported: SourceTable, heading: str, cells: list[Any], rows: list[TableRow]) -> None:
     """Report the edited cells of an exported column that is no field of the set, and so cannot be written."""
     index = exported.columns.index(heading)
-    known = {form(row[index]) for row in exported.rows for form in (_number, _loosely)}
+    known = {form(row[index]) for row in exported.rows for form in (_number, _comparable_text)}
     for row, cell in zip(rows, cells, strict=True):
-        if cell is not None and (_number(cell) or _loosely(cell)) not in known:
+        if cell is not None and (_number(cell) or _comparable_text(cell)) not in known:
             row.problems.append(f"{heading} was edited, but is no field of this set.")
 
 
@@ -95,7 +95,7 @@ def _number(cell: Any) -> str:
         return ""
 
 
-def _loosely(cell: Any) -> str:
+def _comparable_text(cell: Any) -> str:
     """A text that stays the same when a spreadsheet program saves the cell again."""
     return "".join(sorted(each for each in str(cell).casefold() if each.isalnum() and each != "0"))
 

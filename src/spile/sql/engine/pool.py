@@ -121,7 +121,7 @@ class Engine:
         self._process = process
         self._timeout_ms = timeout_ms
         self._seconds_left = timeout_ms / 1000
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def execute(self, sql: str, parameters: Iterable[str] = ()) -> None:
         await self.send(EngineRequest([(sql, list(parameters))]))
@@ -131,7 +131,7 @@ class Engine:
         return (await self.send(EngineRequest(query=query))).rows
 
     async def send(self, request: EngineRequest) -> EngineReply:
-        async with self._turn:
+        async with self._lock:
             if self._process.is_busy:  # a request was given up, and its reply would be taken for this one's
                 raise asyncio.CancelledError
             reply = await self._watched(asyncio.create_task(self._process.exchange(request)))

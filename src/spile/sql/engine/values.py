@@ -17,7 +17,7 @@ from spile.util import jsonio
 Convert = Callable[[Any], Any]
 
 
-class _Reading(NamedTuple):
+class _Conversion(NamedTuple):
     """How the values of one type leave the engine."""
 
     column: Column
@@ -98,36 +98,36 @@ def _nullable(convert: Convert) -> Convert:
     return lambda value: None if value is None else convert(value)
 
 
-def _reading(name: str, kind: DuckDBPyType) -> _Reading:
+def _conversion(name: str, kind: DuckDBPyType) -> _Conversion:
     children: list[Any] = kind.children if kind.id in ("list", "array", "struct") else []
     if kind.id in ("list", "array"):
-        item = _reading(name, children[0][1])
+        item = _conversion(name, children[0][1])
         column = Column(name, UNTYPED) if item.column.is_list else item.column
         column = msgspec.structs.replace(column, is_list=True)
-        return _Reading(column, f"{item.cast}[]", _nullable(lambda items: list(map(item.convert, items))))
+        return _Conversion(column, f"{item.cast}[]", _nullable(lambda items: list(map(item.convert, items))))
     if children and all(key for key, _ in children):
-        members = {key: _reading(key, each) for key, each in children}
+        members = {key: _conversion(key, each) for key, each in children}
         casts = ", ".join(
             '"{}" {}'.format(key.replace('"', '""'), each.cast) for key, each in members.items()
         )
-        return _Reading(
+        return _Conversion(
             Column(name, UNTYPED, columns=[each.column for each in members.values()]),
             f"STRUCT({casts})",
             _nullable(lambda row: {key: each.convert(row[key]) for key, each in members.items()}),
         )
     if kind.id == "map" or str(kind) == "JSON":
-        return _Reading(Column(name, UNTYPED), "JSON", _nullable(_or_as_it_is(jsonio.decode)))
+        return _Conversion(Column(name, UNTYPED), "JSON", _nullable(_or_as_it_is(jsonio.decode)))
     edm_type, cast, convert = _PLAIN.get(kind.id, ("Edm.String", "VARCHAR", str))
-    return _Reading(Column(name, edm_type), cast, _unchanged if convert is str else _nullable(convert))
+    return _Conversion(Column(name, edm_type), cast, _unchanged if convert is str else _nullable(convert))
 
 
 def read_relation(relation: DuckDBPyRelation, columns_only: bool) -> tuple[list[Column], list[Sequence[Any]]]:
     """The columns of a query, and the values of each."""
-    readings = [_reading(*each) for each in zip(relation.columns, relation.types, strict=True)]
-    casts = ", ".join(f"CAST(#{number} AS {each.cast})" for number, each in enumerate(readings, 1))
+    conversions = [_conversion(*each) for each in zip(relation.columns, relation.types, strict=True)]
+    casts = ", ".join(f"CAST(#{number} AS {each.cast})" for number, each in enumerate(conversions, 1))
     fetched = [] if columns_only else relation.project(casts).fetchall()
     columns: list[Sequence[Any]] = [
         values if each.convert is _unchanged else list(map(each.convert, values))
-        for each, values in zip(readings, zip(*fetched, strict=True), strict=False)
+        for each, values in zip(conversions, zip(*fetched, strict=True), strict=False)
     ]
-    return [each.column for each in readings], columns
+    return [each.column for each in conversions], columns

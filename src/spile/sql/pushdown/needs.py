@@ -115,7 +115,7 @@ def find_needs(statement: Statement) -> dict[str, list[RowNeeds]]:
     return {name: finder.found[name] for name in statement.tables}
 
 
-class _Demand(NamedTuple):
+class _OuterNeeds(NamedTuple):
     """The needs of a derived table or CTE, with the names that they have for its outputs."""
 
     needs: RowNeeds
@@ -131,20 +131,20 @@ class _NeedsFinder:
         self.found: defaultdict[str, list[RowNeeds]] = defaultdict(list)
         self.visits = 0
 
-    def visit(self, node: exp.Expr, demand: _Demand | None, outer: Mapping[int, RowNeeds]) -> None:
+    def visit(self, node: exp.Expr, outer_needs: _OuterNeeds | None, outer: Mapping[int, RowNeeds]) -> None:
         """`outer` has the needs of the enclosing queries' items, by the id of their nodes."""
         if isinstance(node, exp.Select):
-            outer = {**outer, **self._select(node, demand, outer)}
+            outer = {**outer, **self._select(node, outer_needs, outer)}
         elif isinstance(node, exp.Table):
             self._table(node, outer.get(id(node)) or RowNeeds(node))
         elif isinstance(node, exp.Subquery) and id(node) in outer:
-            demand = self._demand(outer[id(node)], node.unnest())
+            outer_needs = self._outer_needs(outer[id(node)], node.unnest())
         passes_on = isinstance(node, exp.Subquery | exp.SetOperation) and not has_clause(
             node, "limit", "offset", "by_name"
         )
         for child in _nearest_queries(node):
             is_body = child.parent is node and child.arg_key in ("this", "expression")
-            self.visit(child, demand if passes_on and is_body else None, outer)
+            self.visit(child, outer_needs if passes_on and is_body else None, outer)
 
     def _table(self, node: exp.Table, needs: RowNeeds) -> None:
         self.visits += 1
@@ -155,18 +155,18 @@ class _NeedsFinder:
                 return
             recursive = any(each.name == node.name for each in cte.find_all(exp.Table))
             self._open.append(cte)
-            self.visit(cte.this, None if recursive else self._demand(needs, cte), {})
+            self.visit(cte.this, None if recursive else self._outer_needs(needs, cte), {})
             self._open.pop()
 
-    def _demand(self, needs: RowNeeds, query: exp.Expr) -> _Demand | None:
+    def _outer_needs(self, needs: RowNeeds, query: exp.Expr) -> _OuterNeeds | None:
         body = query.this if isinstance(query, exp.CTE) else query
         if not self._statement.is_expanded or not isinstance(body, exp.Query) or body.find(exp.Pivot):
             return None
         renamed = query.alias_column_names or needs.source.alias_column_names
-        return None if renamed else _Demand(needs, body.named_selects)
+        return None if renamed else _OuterNeeds(needs, body.named_selects)
 
     def _select(
-        self, select: exp.Select, demand: _Demand | None, outer: Mapping[int, RowNeeds]
+        self, select: exp.Select, outer_needs: _OuterNeeds | None, outer: Mapping[int, RowNeeds]
     ) -> dict[int, RowNeeds]:
         if not (start := select.args.get("from_")) or has_clause(select, "sample", "pivots", "laterals"):
             return {}
@@ -198,9 +198,9 @@ class _NeedsFinder:
             nullable.update(items[:index] if join.side in ("RIGHT", "FULL") else ())
         free = [each for each in items if each not in fixed]
         restrict(conjuncts(select.args.get("where")), free)
-        if demand and (outputs := _row_outputs(select, demand.names)):
-            restrict(list(_in_inner_terms(demand.needs, outputs)), free)
-            for link in demand.needs.links:
+        if outer_needs and (outputs := _row_outputs(select, outer_needs.names)):
+            restrict(list(_in_inner_terms(outer_needs.needs, outputs)), free)
+            for link in outer_needs.needs.links:
                 shown = outputs.get(link.column)
                 if isinstance(shown, exp.Column) and (item := by_alias.get(shown.table)) and item in free:
                     item.links.append(link._replace(column=shown.name))

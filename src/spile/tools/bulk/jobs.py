@@ -16,7 +16,7 @@ from spile.core.row_facts import PlanFacts
 from spile.errors import SpileError
 from spile.odata.bulk.batching import RequestBatcher
 from spile.odata.bulk.records import ChangeList, JobLog, RowOutcome
-from spile.odata.bulk.reversal import reversing_list
+from spile.odata.bulk.undo import undo_list
 from spile.odata.bulk.runner import JobRunner
 from spile.odata.paths import resolve
 from spile.odata.services.service import Service
@@ -125,7 +125,7 @@ def list_plan(call: ToolCall, context: WriteContext, listed: ChangeList, key: st
         for each in filter(None, [*listed.repeat_keys, listed.export_key]):
             await store.append(f"sent {each}", time.time_ns(), change_id)
         job = StoredJob(JobLog(store, change_id, listed), start)
-        return await _follow(
+        return await _run_and_wait(
             call, context, job, plan, started, {"notes": listed.notes} if listed.notes else {}
         )
 
@@ -162,7 +162,7 @@ async def resuming_plan(call: ToolCall, job: StoredJob, started: float, more: di
         )
     context = await context_for(call, listed)
     plan = Plan(
-        lambda: _follow(call, context, job, plan, started, more),
+        lambda: _run_and_wait(call, context, job, plan, started, more),
         listed.touches,
         writes=True,
         changes=listed.summary,
@@ -193,7 +193,7 @@ def _running_jobs(workspace: Workspace) -> dict[str, "JobRun"]:
     return {}
 
 
-async def _follow(
+async def _run_and_wait(
     call: ToolCall, context: WriteContext, job: StoredJob, plan: Plan, started: float, more: dict[str, Any]
 ) -> Answer:
     """Run a job, or join its run, and answer when it ends or the client would not wait any longer."""
@@ -280,7 +280,7 @@ class JobRun:
 
     async def _close_undone(self, undone: StoredJob) -> None:
         await close_job(self._call, undone.log)
-        if not reversing_list(undone.log, await reversed_rows(self._call, undone, ("changed",))).rows:
+        if not undo_list(undone.log, await reversed_rows(self._call, undone, ("changed",))).rows:
             await self._call.workspace.gate.journal.mark_undone(undone.log.change_id)
 
     async def _check_allowed(self) -> None:

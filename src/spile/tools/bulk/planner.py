@@ -11,7 +11,7 @@ from spile.errors import SpileError, invalid_argument
 from spile.odata.bulk.checking import BadRowsError, TableChecker, is_on_row
 from spile.odata.bulk.columns import ColumnMatcher
 from spile.odata.bulk.records import ChangeList
-from spile.odata.bulk.reversal import planned_rows, reversing_list
+from spile.odata.bulk.undo import planned_rows, undo_list
 from spile.odata.bulk.summary import ListSummary
 from spile.odata.model import Operation
 from spile.odata.operations import find_operation
@@ -111,7 +111,7 @@ class _BulkPlanner:
     ) -> Plan:
         """Check every row, and return the plan of a new job, or of the job that this call repeats."""
         call = self._call
-        self._screen(checker.likely_touches())
+        self._require_any_allowed(checker.likely_touches())
         # Sent again, the same values for the same fields change nothing; a formula would apply twice.
         harmful_again = list(listed.repeat_keys)
         listed.repeat_keys.append(self._repeat_key(context, listed, checker.values_digest))
@@ -165,7 +165,7 @@ class _BulkPlanner:
         )
         return context, listed, scope, operation
 
-    def _screen(self, touches: list[SetTouch]) -> None:
+    def _require_any_allowed(self, touches: list[SetTouch]) -> None:
         """Refuse before any row is read if the policy allows none of these. Which are needed shows later."""
         for touch in touches:
             with suppress(SpileError):
@@ -215,7 +215,7 @@ class _BulkPlanner:
             or time.time() - job.end.time > WINDOW_SECONDS
         ):
             return False
-        undoing, written = replace(context, is_undo=True), reversing_list(job.log)
+        undoing, written = replace(context, is_undo=True), undo_list(job.log)
         rows = [
             attempt async for _, attempt in planned_rows(undoing, new_batcher(self._call, context), written)
         ]

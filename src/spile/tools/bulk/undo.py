@@ -6,7 +6,7 @@ import time
 from spile.core.plan import Plan
 from spile.errors import SpileError
 from spile.odata.bulk.records import ChangeList
-from spile.odata.bulk.reversal import check_reversal, requested_by, reversing_list
+from spile.odata.bulk.undo import check_undo, requested_by, undo_list
 from spile.odata.bulk.runner import JobRunner
 from spile.odata.bulk.summary import ListSummary
 from spile.store.locks import LEASE_SECONDS
@@ -39,7 +39,7 @@ async def plan_job_undo(call: ToolCall, change_id: str, preview: bool) -> Plan:
     if not job.end:
         await _settle(call, job)
     # A row that an undo may have brought back must not come back twice.
-    listed = reversing_list(job.log, await reversed_rows(call, job, ("changed", "incomplete", "unknown")))
+    listed = undo_list(job.log, await reversed_rows(call, job, ("changed", "incomplete", "unknown")))
     listed.earlier_undos = len(job.undos)
     if not listed.rows and (job.end or job.undos):
         raise SpileError(
@@ -47,7 +47,7 @@ async def plan_job_undo(call: ToolCall, change_id: str, preview: bool) -> Plan:
         )
     context = await context_for(call, listed)
     call.workspace.gate.check_job(call.caller, requested_by(context, listed.rows))
-    await check_reversal(context, new_batcher(call, context), listed, ListSummary(context, listed, preview))
+    await check_undo(context, new_batcher(call, context), listed, ListSummary(context, listed, preview))
     return list_plan(call, context, listed, "" if preview else await store.save_list(listed), started)
 
 

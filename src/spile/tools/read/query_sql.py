@@ -5,7 +5,7 @@ from contextlib import suppress
 from spile.core.plan import Answer, Plan
 from spile.core.result_set import ResultSet
 from spile.errors import SpileError
-from spile.sql.shown_rows import shown_fields
+from spile.sql.read_versions import shown_fields
 from spile.tools.arguments import Arguments
 from spile.tools.definition import ToolCall
 from spile.tools.read.common import page_size, recording_versions

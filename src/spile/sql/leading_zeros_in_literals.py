@@ -10,7 +10,7 @@ from spile.sql.engine.pool import Engine
 from spile.sql.statement import Statement
 from spile.sql.tables import fold
 
-_MARK = "compared with"  # a literal's table and column; it stays with the literal's copies
+_COMPARED_WITH = "compared with"  # a literal's table and column; it stays with the literal's copies
 
 # Whether the service finds the rows that show the second value when a column is filtered by the first.
 FindsAs = Callable[[str, str, str], Awaitable[bool]]
@@ -25,7 +25,7 @@ class DigitLiterals:
         for subject, literal in _compared(statement.tree):
             table, column = statement.origin(subject) or (None, None)
             if table and column and column.path and family_at(column.path) == "string":
-                literal.meta[_MARK] = place = names[table], fold(column.name)
+                literal.meta[_COMPARED_WITH] = place = names[table], fold(column.name)
                 self._values[place].add(literal.name)
 
     async def respell(
@@ -56,7 +56,7 @@ class DigitLiterals:
             return
         for tree in trees:
             for literal in tree.find_all(exp.Literal):
-                if spelling := spellings.get((literal.meta.get(_MARK, ("", "")), literal.name)):
+                if spelling := spellings.get((literal.meta.get(_COMPARED_WITH, ("", "")), literal.name)):
                     literal.set("this", spelling)
 
 

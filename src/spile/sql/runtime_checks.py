@@ -7,7 +7,7 @@ any subquery or window. Where its condition holds, it advances a sequence, which
 from sqlglot import exp
 
 from spile.errors import SpileError
-from spile.sql.companions import PREFIX
+from spile.sql.helper_columns import PREFIX
 from spile.sql.engine.pool import Engine
 from spile.sql.expressions import call, when
 from spile.sql.lineage import Node, is_aggregate
@@ -31,7 +31,7 @@ def _uses_of(window: exp.Window) -> list[Node]:
     return [use for each in named if each.parent_select is select for use in _uses_of(each)]
 
 
-class Checks:
+class RuntimeChecks:
     """The checks of one statement. A finding is a note, or an error that refuses the statement."""
 
     def __init__(self) -> None:

@@ -10,12 +10,12 @@ from sqlglot import exp
 from spile.odata.filter.tree import TRUE, Node, join
 from spile.odata.read.scan import Progress
 from spile.sql.engine.pool import Engine
-from spile.sql.leading_zeros import DigitLiterals
-from spile.sql.loading import TableBuffer
-from spile.sql.padded_file_keys import padded_spellings, respell_keys
+from spile.sql.leading_zeros_in_literals import DigitLiterals
+from spile.sql.table_buffer import TableBuffer
+from spile.sql.leading_zeros_in_files import padded_spellings, respell_keys
 from spile.sql.pushdown.constants import Constant, Constants
 from spile.sql.pushdown.filters import filterable_path
-from spile.sql.pushdown.keys import KeyFinder
+from spile.sql.pushdown.join_keys import KeyFinder
 from spile.sql.pushdown.needs import KeyLink, RowNeeds, find_needs
 from spile.sql.row_budget import RowBudget
 from spile.sql.set_reader import KeyFilters, SetReader
@@ -26,7 +26,7 @@ from spile.util.concurrency import cancel_all, map_concurrently
 _FEW_KEYS = 100  # they fit into one request
 _USUAL_KEYS = 1000  # with more, it is quicker to read a set whole,
 _ROWS_PER_KEY = 8  # unless it has this many rows for each
-_REPEATS = 1.5  # how many of a provider's rows are taken to share a key
+_PROVIDER_ROWS_PER_KEY = 1.5  # how many of a provider's rows are taken to share a key
 _MAX_KEYS = 20_000  # for a set that cannot be read whole
 _FAR_SMALLER = 100
 _TINY_ROWS = 50
@@ -126,7 +126,7 @@ class StatementReader:
         """Start the smallest set that need not wait, or the smallest of those that wait for each other."""
         waiting.sort(key=lambda name: (self.readers[name].lacks_filter(), self.readers[name].size))
         for name in waiting:
-            awaited = set() if self._is_tiny_end(name, waiting) else self._awaited(name)
+            awaited = set() if self._is_not_worth_keys(name, waiting) else self._awaited(name)
             if awaited.isdisjoint(self._running) and ((keys := await self._key_filters(name)) or not awaited):
                 break
         else:
@@ -137,7 +137,7 @@ class StatementReader:
         self._start(name, keys)
         return True
 
-    def _is_tiny_end(self, name: str, waiting: list[str]) -> bool:
+    def _is_not_worth_keys(self, name: str, waiting: list[str]) -> bool:
         """Whether keys could save only a few rows of a set, and no larger one needs them passed on."""
         larger = [each for each in waiting if (self.readers[each].size or 0) > _TINY_ROWS]
         is_provider = any(name in link.tables for each in larger for link in self.links[each])
@@ -154,7 +154,7 @@ class StatementReader:
         awaited: set[str] = set()
         for _, link, tables in self._worthwhile_links(name):
             sizes = [self._likely_size(each, name) for each in tables & self._running.keys() - self._loaded]
-            is_smaller = max(sizes, default=0) <= max(_USUAL_KEYS, self._most_keys(name) * _REPEATS)
+            is_smaller = max(sizes, default=0) <= max(_USUAL_KEYS, self._max_keys(name) * _PROVIDER_ROWS_PER_KEY)
             if self._needs_keys(name) or self._keys.narrows(link) or is_smaller:
                 awaited |= tables - self._loaded
         return awaited
@@ -173,23 +173,23 @@ class StatementReader:
         lists: dict[RowNeeds, list[_KeyList]] = {use: [] for use in reader.uses}
         for use, link, tables in self._worthwhile_links(name):
             if tables <= self._loaded:
-                values = await self._keys.values(link, self._loaded, self._most_keys(name))
+                values = await self._keys.values(link, self._loaded, self._max_keys(name))
                 values = values and self._with_padded_spellings(name, link.column, values)
                 if values is not None:
                     listed = reader.translators[use].one_of(link.column, values)
                     lists[use] += [_KeyList(len(values), link.column, listed)] if listed != TRUE else []
         required = {fold(each) for each in reader.table.scope.entity_set.required_in_filter}
-        filters = {use: _chosen(found, required) for use, found in lists.items() if found}
+        filters = {use: _combined_filter(found, required) for use, found in lists.items() if found}
         return filters if reader.is_narrowed_by(filters) else {}
 
     def _with_padded_spellings(self, name: str, column: str, keys: list[Constant]) -> list[Constant] | None:
         """The keys, and a file's numbers with leading zeros. None if it is quicker to read the set whole."""
         padded = padded_spellings(self._statement, name, column, [value for _, value in keys])
-        if len(keys) + len(padded) > (most := self._most_keys(name)) and most < _MAX_KEYS:
+        if len(keys) + len(padded) > (most := self._max_keys(name)) and most < _MAX_KEYS:
             return None
         return [*keys, *(Constant("Edm.String", each) for each in padded)]
 
-    def _most_keys(self, name: str) -> int:
+    def _max_keys(self, name: str) -> int:
         reader = self.readers[name]
         if reader.lacks_filter() or (self._needs_keys(name) and reader.size != inf):
             return _MAX_KEYS
@@ -259,7 +259,7 @@ def _buffer_of(table: RowsTable) -> TableBuffer:
     return buffer
 
 
-def _chosen(lists: list[_KeyList], required: set[str]) -> Node:
+def _combined_filter(lists: list[_KeyList], required: set[str]) -> Node:
     """The filter of all short lists and one long one, since two long ones would multiply the requests."""
     short = [each for each in lists if each.size <= _FEW_KEYS]
     long = [each for each in lists if each.size > _FEW_KEYS]

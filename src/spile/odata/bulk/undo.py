@@ -20,7 +20,7 @@ from spile.util.concurrency import gather_settled
 _REVERSE: dict[BulkOp, BulkOp] = {"create": "delete", "delete": "create"}
 
 
-def reversing_list(job: JobLog, reversed_already: Collection[int] = ()) -> ChangeList:
+def undo_list(job: JobLog, reversed_already: Collection[int] = ()) -> ChangeList:
     """The job's written rows, last first. One that cannot be reversed is listed as failed."""
     done, rows = job.listed, []
     for state in reversed(job.states):
@@ -64,7 +64,7 @@ async def planned_rows(
             yield pair
 
 
-async def check_reversal(
+async def check_undo(
     context: WriteContext, batcher: RequestBatcher, listed: ChangeList, summary: ListSummary
 ) -> None:
     """Complete a reversing list. A row that has changed stays in it: an earlier one may change it back."""

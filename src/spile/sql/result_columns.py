@@ -8,9 +8,9 @@ from sqlglot import exp
 
 from spile.core.result_set import DATE_TYPES, FRACTIONAL_TYPES, INTEGER_TYPES, Column, Role
 from spile.sql import lineage
-from spile.sql.amounts import Amount, Amounts
-from spile.sql.companions import PREFIX, Companions
-from spile.sql.decimals import Number, shown
+from spile.sql.amounts import Amount, AmountTracer
+from spile.sql.helper_columns import PREFIX, HelperColumns
+from spile.sql.decimals import NumberType, with_reliable_digits
 from spile.sql.engine.pool import Engine
 from spile.sql.lineage import Node, group_keys, parts_of
 
@@ -33,13 +33,13 @@ class Outputs(NamedTuple):
     """What a statement tells of its columns. With `*` over a PIVOT, that is only a few names."""
 
     columns: Sequence[Output] = ()
-    numbers: Sequence[Number | None] = ()
+    numbers: Sequence[NumberType | None] = ()
     is_pivot: bool = False
     is_distinct: bool = False  # one row may stand for the same number in several units
     pivot_units: Collection[str] = ()  # in lower case
 
 
-def describe_outputs(query: exp.Query, amounts: Amounts, companions: Companions) -> Outputs:
+def describe_outputs(query: exp.Query, amounts: AmountTracer, companions: HelperColumns) -> Outputs:
     """Describe a query's columns, and add a companion column for each unit of an amount among them."""
     select = lineage.unwrapped(query)
     if not isinstance(select, exp.Select) or not lineage.lists_outputs(select):
@@ -109,7 +109,7 @@ def _is_total(output: Node) -> bool:
     return False
 
 
-class ResultLayout:
+class ResultColumns:
     """The columns of an answer, and how each is taken from a row of the engine's table `result`."""
 
     def __init__(self, stored: Sequence[Column], named: Sequence[Column], outputs: Outputs) -> None:
@@ -236,7 +236,7 @@ class ResultLayout:
                 found.append([next(filter(None, each), None) for each in units])
             elif column.type in FRACTIONAL_TYPES:
                 number = numbers[place] if numbers else None
-                found.append([shown(value, column, number) for value in stored[sources[0]]])
+                found.append([with_reliable_digits(value, column, number) for value in stored[sources[0]]])
             else:
                 found.append(stored[sources[0]])
         return found

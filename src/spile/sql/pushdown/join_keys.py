@@ -103,7 +103,7 @@ class KeyFinder:
         own = list(self._parts(_provider_node(link)))
         parts += own
         for part in own:
-            _settle_ties(part)
+            _break_ties(part)
         provider = link.provider
         if not isinstance(provider, RowNeeds):
             return provider.unnest().copy()  # type: ignore[return-value]
@@ -136,7 +136,7 @@ def _in_order_of_definition(node: exp.Expr) -> list[exp.CTE]:
     return [*found, node] if isinstance(node, exp.CTE) else found
 
 
-def _settle_ties(part: exp.Expr) -> None:
+def _break_ties(part: exp.Expr) -> None:
     """Order by all outputs before a LIMIT, so that the keys and the statement get the same rows."""
     for select in part.find_all(exp.Select):
         order = select.args.get("order")

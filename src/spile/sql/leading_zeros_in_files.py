@@ -18,7 +18,7 @@ from spile.sql import lineage
 from spile.sql.column_types import field_at, quote
 from spile.sql.engine.pool import Engine
 from spile.sql.file_tables import KeyJoin, SheetTable, sheet_tables
-from spile.sql.padded_keys import compared_pairs
+from spile.sql.leading_zeros_in_joins import compared_pairs
 from spile.sql.pushdown.comparisons import MAX_PADDED_LENGTH
 from spile.sql.qualifying import qualify_columns
 from spile.sql.statement import Statement

@@ -17,7 +17,7 @@ from spile.store.database import Database
 from spile.store.tables import file_chunks, files
 
 
-class FileTable:
+class FileDatabase:
     """A `FileStorage` of one owner's files, which expire. They are kept in chunks, so memory stays level."""
 
     def __init__(self, database: Database, owner: str, *, drops_oldest: bool = False) -> None:

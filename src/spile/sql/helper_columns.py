@@ -14,7 +14,7 @@ from spile.sql.lineage import Node, Origin
 PREFIX = "_spile_"
 
 
-class Companions:
+class HelperColumns:
     """Adds companion columns to the queries of one statement."""
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class Companions:
     def can_carry(query: Node) -> bool:
         query = lineage.unwrapped(query)
         if isinstance(query, exp.Union) and not query.args.get("distinct"):
-            return Companions.can_carry(query.this) and Companions.can_carry(query.expression)
+            return HelperColumns.can_carry(query.this) and HelperColumns.can_carry(query.expression)
         return isinstance(query, exp.Select)
 
     def add(self, query: Node, values: dict[int, Node]) -> str:
