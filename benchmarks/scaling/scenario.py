@@ -95,7 +95,8 @@ class Meter:
 
         visit(link.strip())
         for path in paths:
-            title = f"console, page /{path.partition('/')[0]}{'/ID' * ('/' in path)}"
+            page, slash, _ = path.partition("/")
+            title = f"console, page /{page}" + ("/ID" if slash else "")
             self._measure(title, growth, lambda: visit(f"{self._origin}/console/{path}"))  # noqa: B023
 
     def _measure(self, title: str, growth: Growth, work: Callable[[], str]) -> str:

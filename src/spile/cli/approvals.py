@@ -8,8 +8,9 @@ import click
 import msgspec
 
 from spile.cli.escaping import printable
-from spile.cli.gate_access import parse_duration, passphrase_option, print_columns, read_passphrase, with_gate
-from spile.cli.options import with_settings
+from spile.cli.gate_access import print_columns, with_gate
+from spile.cli.options import parse_duration, with_settings
+from spile.cli.passphrase import passphrase_option, read_passphrase
 from spile.core.caller import local_caller
 from spile.errors import SpileError
 from spile.gate.approvals.proposal_text import proposal_lines

@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from spile.cli.escaping import printable
-from spile.cli.gate_access import passphrase_option, read_passphrase
+from spile.cli.passphrase import passphrase_option, read_passphrase
 from spile.errors import SetupError
 from spile.gate.approvals.signatures import make_approver_key
 from spile.gate.policy.loader import parse_policy, read_policy_text

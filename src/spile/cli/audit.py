@@ -9,8 +9,8 @@ import click
 
 from spile.cli.audit_csv import write_csv
 from spile.cli.escaping import printable
-from spile.cli.gate_access import parse_duration, print_columns, with_gate
-from spile.cli.options import with_settings
+from spile.cli.gate_access import print_columns, with_gate
+from spile.cli.options import parse_duration, with_settings
 from spile.errors import SetupError
 from spile.gate.audit.lines import DetailedAuditLine
 from spile.gate.audit.log import AuditLog

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from spile.cli.gate_access import passphrase_option, read_passphrase
 from spile.cli.options import settings_from, with_flags
+from spile.cli.passphrase import passphrase_option, read_passphrase
 from spile.cli.runner import run_with_toolbox
 from spile.core.caller import local_caller
 from spile.errors import SetupError, SpileError

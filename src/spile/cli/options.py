@@ -1,8 +1,10 @@
-"""The flags that every command shares, and the loading of the settings from them."""
+"""The flags that commands share, the parsing of their values, and the loading of the settings from them."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import wraps
 from typing import Any
 
@@ -101,3 +103,15 @@ def with_settings(command: Callable[..., Any]) -> Callable[..., Any]:
             return command(settings, **arguments)
 
     return run
+
+
+_DURATION = re.compile(r"(\d{1,5}(?:\.\d+)?) *(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?)")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def parse_duration(text: str) -> timedelta:
+    """The length of time in a text such as `30m` or `2h`."""
+    found = _DURATION.fullmatch(text.strip().lower())
+    if not found:
+        raise ValueError(f"{text!r} is not a length of time such as 30m or 2h.")
+    return timedelta(seconds=float(found[1]) * _SECONDS[found[2][0]])

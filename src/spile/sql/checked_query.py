@@ -7,16 +7,17 @@ from sqlglot import exp
 
 from spile.odata.units import units_of
 from spile.sql import lineage
-from spile.sql.amounts import AmountTracer, combined_values
-from spile.sql.runtime_checks import RuntimeChecks
+from spile.sql.amount_tracing import AmountTracer
+from spile.sql.amounts import combined_values
 from spile.sql.column_types import leaf_paths
-from spile.sql.helper_columns import HelperColumns
 from spile.sql.decimals import keep_exact
+from spile.sql.helper_columns import HelperColumns
 from spile.sql.mixed_units import check_units
 from spile.sql.parsing import DIALECT, sql_error
 from spile.sql.plain_forms import to_plain_forms
 from spile.sql.repeated_rows import check_repeats
 from spile.sql.result_columns import Outputs, describe_outputs
+from spile.sql.runtime_checks import RuntimeChecks
 from spile.sql.statement import Statement
 
 
@@ -46,14 +47,16 @@ def checked_query(statement: Statement) -> CheckedQuery:
     return CheckedQuery(query.sql(DIALECT, copy=False), checks, outputs)
 
 
-def _with_unit_checks(statement: Statement, with_repeats: bool = False) -> tuple[exp.Query, RuntimeChecks, Outputs]:
+def _with_unit_checks(
+    statement: Statement, with_repeats: bool = False
+) -> tuple[exp.Query, RuntimeChecks, Outputs]:
     query = to_plain_forms(statement, statement.tree.copy())
-    nodes, companions, checks = list(query.dfs()), HelperColumns(), RuntimeChecks()
-    amounts = AmountTracer(statement, companions)
-    outputs = describe_outputs(query, amounts, companions)
+    nodes, helpers, checks = list(query.dfs()), HelperColumns(), RuntimeChecks()
+    amounts = AmountTracer(statement, helpers)
+    outputs = describe_outputs(query, amounts, helpers)
     check_units(nodes, amounts, checks)
     if with_repeats:
-        check_repeats(nodes, amounts.rates, companions, checks)
+        check_repeats(nodes, amounts.rates, helpers, checks)
     return query, checks, outputs
 
 

@@ -61,7 +61,11 @@ class NumberType(NamedTuple):
         return self.is_exact or self.kind == "quotient"
 
 
-_INTEGER, _ESTIMATE, _QUOTIENT = NumberType("integer"), NumberType("estimate"), NumberType("quotient", _QUOTIENT_SCALE)
+_INTEGER, _ESTIMATE, _QUOTIENT = (
+    NumberType("integer"),
+    NumberType("estimate"),
+    NumberType("quotient", _QUOTIENT_SCALE),
+)
 _DECIMAL_TYPE = re.compile(r"DECIMAL\(\d+, ?(\d+)\)")
 _STORED_TYPES = {"INTEGER": _INTEGER, "BIGINT": _INTEGER, "HUGEINT": _INTEGER, "DOUBLE": NumberType("double")}
 _KINDS = ("null", "integer", "decimal", "quotient", "double", "estimate")
@@ -216,7 +220,9 @@ def _of_literal(text: str) -> NumberType | None:
     digits = Decimal(text)
     scale = max(-int(digits.as_tuple().exponent), 0)
     return (
-        NumberType("decimal", scale) if scale + max(digits.adjusted() + 1, 1) <= MAX_DECIMAL_DIGITS else _ESTIMATE
+        NumberType("decimal", scale)
+        if scale + max(digits.adjusted() + 1, 1) <= MAX_DECIMAL_DIGITS
+        else _ESTIMATE
     )
 
 

@@ -11,15 +11,15 @@ from msgspec.structs import replace
 from spile.core.result_set import Column, Row
 from spile.odata.read.scan import Progress
 from spile.sql.checked_query import checked_query
-from spile.sql.helper_columns import PREFIX
 from spile.sql.engine.messages import EngineRequest
 from spile.sql.engine.pool import Engine, EnginePool
 from spile.sql.engine_errors import explaining_errors
+from spile.sql.helper_columns import PREFIX
 from spile.sql.leading_zeros_in_joins import padding_notes
 from spile.sql.parsing import too_deep
-from spile.sql.statement_reader import load_tables
 from spile.sql.result_columns import ResultColumns
 from spile.sql.statement import Statement
+from spile.sql.statement_reader import load_tables
 
 _KEEP_RESULT = "CREATE TEMP TABLE result AS "
 
@@ -29,13 +29,13 @@ class SqlResult:
     """The finished result of a statement. Its rows stay in the engine until they are asked for."""
 
     engine: Engine
-    layout: ResultColumns
+    result_columns: ResultColumns
     count: int
     notes: list[str]
 
     @property
     def columns(self) -> list[Column]:
-        return self.layout.columns
+        return self.result_columns.columns
 
     async def rows(self, skip: int, size: int) -> list[Row]:
         """Some of the rows, as canonical values."""
@@ -47,7 +47,7 @@ class SqlResult:
     async def values(self, skip: int, size: int) -> list[Sequence[Any]]:
         """The same as `rows`, as the values of each column. Empty if there are no such rows."""
         query = f"FROM result LIMIT {size} OFFSET {min(skip, self.count)}"
-        return self.layout.values((await self.engine.send(EngineRequest(query=query))).values)
+        return self.result_columns.values((await self.engine.send(EngineRequest(query=query))).values)
 
 
 @asynccontextmanager
@@ -67,10 +67,15 @@ async def run_statement(
             stored = (await engine.send(EngineRequest(steps, "FROM result", columns_only=True))).columns
         notes = [*await query.checks.notes(engine), *await padding_notes(statement, engine)]
         named = _named(statement, [each for each in stored if not each.name.startswith(PREFIX)])
-        layout = ResultColumns(stored, named, query.outputs)
-        await layout.add_units(engine)
+        result_columns = ResultColumns(stored, named, query.outputs)
+        await result_columns.add_units(engine)
         [[count]] = await engine.rows("SELECT count(*) FROM result")
-        yield SqlResult(engine, layout, count, list(dict.fromkeys((*statement.notes, *notes, *layout.notes))))
+        yield SqlResult(
+            engine,
+            result_columns,
+            count,
+            list(dict.fromkeys((*statement.notes, *notes, *result_columns.notes))),
+        )
 
 
 def _named(statement: Statement, found: list[Column]) -> list[Column]:

@@ -8,9 +8,9 @@ from spile.odata.read.scan import Progress
 from spile.odata.read.source import RowSource, list_options
 from spile.odata.urls import query_string
 from spile.sql.engine.pool import Engine
-from spile.sql.statement_reader import StatementReader
 from spile.sql.set_reader import SetReader
 from spile.sql.statement import Statement
+from spile.sql.statement_reader import StatementReader
 from spile.util.concurrency import map_concurrently
 
 _COLUMNS = [

@@ -23,5 +23,15 @@ def cast_to(value: Node, kind: exp.DType) -> Node:
 
 
 def is_nonzero(amount: Node) -> Node:
-    as_number = exp.TryCast(this=amount.copy(), to=exp.DataType(this=exp.DType.DOUBLE))
-    return exp.NEQ(this=as_number, expression=exp.Literal.number(0))
+    number = exp.TryCast(this=amount.copy(), to=exp.DataType(this=exp.DType.DOUBLE))
+    return exp.NEQ(this=number, expression=exp.Literal.number(0))
+
+
+def is_not_null(value: Node) -> Node:
+    return exp.Not(this=exp.Is(this=exp.Paren(this=value.copy()), expression=exp.Null()))
+
+
+def as_number(value: Node) -> Node:
+    """A value as a number. A row, a struct or a list gives 1, so that its unit counts."""
+    number = exp.TryCast(this=value.copy(), to=exp.DataType(this=exp.DType.DOUBLE))
+    return exp.Coalesce(this=number, expressions=[when(is_not_null(value), exp.Literal.number(1))])

@@ -1,6 +1,6 @@
-"""Companion columns: facts about a value, such as its currency, carried beside it through subqueries.
+"""Helper columns: facts about a value, such as its currency, carried beside it through subqueries.
 
-A companion is added only where a check asks for it, and never changes which rows a query gives.
+A helper column is added only where a check asks for it, and never changes which rows a query gives.
 """
 
 from itertools import count
@@ -15,7 +15,7 @@ PREFIX = "_spile_"
 
 
 class HelperColumns:
-    """Adds companion columns to the queries of one statement."""
+    """The helper columns that have been added to the queries of one statement."""
 
     def __init__(self) -> None:
         self._numbers = count()

@@ -6,10 +6,11 @@ from sqlglot import exp
 
 from spile.errors import SpileError
 from spile.sql import lineage
-from spile.sql.amounts import Amount, AmountTracer, Unit, combined_values, is_list_total, is_several, unit_range
-from spile.sql.runtime_checks import RuntimeChecks
+from spile.sql.amount_tracing import AmountTracer
+from spile.sql.amounts import Amount, Unit, combined_values, is_list_total, is_several, unit_range
 from spile.sql.expressions import is_nonzero
 from spile.sql.lineage import Node, first_argument, group_keys, parts_of
+from spile.sql.runtime_checks import RuntimeChecks
 
 
 def check_units(nodes: Sequence[Node], amounts: AmountTracer, checks: RuntimeChecks) -> None:

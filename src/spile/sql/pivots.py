@@ -5,8 +5,8 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from spile.sql import lineage
-from spile.sql.helper_columns import PREFIX
 from spile.sql.expressions import call, when
+from spile.sql.helper_columns import PREFIX
 from spile.sql.lineage import Node, columns_of, is_plain_aggregate
 from spile.sql.statement import Statement, sources_of
 
@@ -63,7 +63,7 @@ def cell_of(node: exp.Case) -> Node | None:
 
 
 def _name_groups(statement: Statement, pivot: exp.Pivot) -> None:
-    """Name the groups that a PIVOT implies, so that no companion column of its source splits them."""
+    """Name the groups that a PIVOT implies, so that no helper column of its source splits them."""
     if not pivot.unpivot and not pivot.args.get("group"):
         rest = [exp.column(name, quoted=True) for name in _kept(statement, pivot)]
         pivot.set("group", exp.Group(expressions=rest) if rest else None)

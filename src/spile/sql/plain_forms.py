@@ -3,8 +3,8 @@
 from sqlglot import exp, parse_one
 
 from spile.sql import lineage
-from spile.sql.helper_columns import PREFIX
 from spile.sql.expressions import call
+from spile.sql.helper_columns import PREFIX
 from spile.sql.lineage import Node, group_keys, parts_of
 from spile.sql.parsing import DIALECT
 from spile.sql.pivots import expose_pivots
@@ -60,7 +60,7 @@ def _plain_call(node: Node) -> Node | None:
 
 
 def _list_row_fields(row: exp.TableColumn) -> None:
-    """Spell out a subquery's row that is used as a value, so that no companion column becomes part of it."""
+    """Spell out a subquery's row that is used as a value, so that no helper column becomes part of it."""
     items = sources_of(row.parent_select) if row.parent_select else ()
     names = next((lineage.item_columns(each) for each in items if each.alias == row.name), [])
     fields = [

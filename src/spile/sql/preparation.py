@@ -12,11 +12,11 @@ from spile.sql.engine.messages import EngineRequest
 from spile.sql.engine.pool import EnginePool
 from spile.sql.engine_errors import explaining_errors
 from spile.sql.file_tables import check_file_cells, explaining_sheets
-from spile.sql.table_buffer import create_table
 from spile.sql.leading_zeros_in_files import find_key_joins
 from spile.sql.parsing import parse, too_deep
 from spile.sql.qualifying import drop_unused_outputs, mark_used_columns, qualify_columns, restore_spellings
 from spile.sql.statement import Statement
+from spile.sql.table_buffer import create_table
 
 # In this order. A pass after `mark_used_columns` that needs a further field calls `SetTable.use_path`.
 PASSES: tuple[Callable[[Statement], None], ...] = (

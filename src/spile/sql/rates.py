@@ -166,7 +166,9 @@ def _operands(node: Node) -> list[Node]:
         return lineage.outputs(node, 0)
     if isinstance(node, (exp.Mul, exp.Div)):
         return [node.left, node.right]
-    if isinstance(node, (exp.Cast, *lineage.ROUNDINGS, *lineage.PICKING_FUNCTIONS)) or lineage.is_aggregate(node):
+    if isinstance(node, (exp.Cast, *lineage.ROUNDINGS, *lineage.PICKING_FUNCTIONS)) or lineage.is_aggregate(
+        node
+    ):
         return [lineage.first_argument(node)] if node.this else []
     return [operand] if (operand := lineage.passed_through(node)) else lineage.alternatives(node)
 

@@ -1,4 +1,4 @@
-"""The rows of sets that a result shows with their keys, so that a write can tell if one has changed since."""
+"""The rows of sets that a result shows, whose versions are recorded so that a write cannot lose an update."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple

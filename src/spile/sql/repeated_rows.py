@@ -7,12 +7,21 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from spile.sql import lineage
-from spile.sql.runtime_checks import RuntimeChecks
-from spile.sql.helper_columns import HelperColumns
 from spile.sql.expressions import Build, call, is_nonzero
-from spile.sql.lineage import Node, Origin, as_group_key, called_function, first_argument, group_keys, is_plain_aggregate, with_clauses_of
+from spile.sql.helper_columns import HelperColumns
+from spile.sql.lineage import (
+    Node,
+    Origin,
+    as_group_key,
+    called_function,
+    first_argument,
+    group_keys,
+    is_plain_aggregate,
+    with_clauses_of,
+)
 from spile.sql.pushdown.needs import conjuncts
 from spile.sql.rates import RateFinder
+from spile.sql.runtime_checks import RuntimeChecks
 from spile.sql.statement import Statement, sources_of
 from spile.sql.tables import SetTable, fold
 
@@ -25,11 +34,13 @@ class SourceRow(NamedTuple):
     is_joined: bool
 
 
-def check_repeats(nodes: Sequence[Node], rates: RateFinder, companions: HelperColumns, checks: RuntimeChecks) -> None:
+def check_repeats(
+    nodes: Sequence[Node], rates: RateFinder, helpers: HelperColumns, checks: RuntimeChecks
+) -> None:
     """Add a check to each sum or average among a statement's nodes that follows a join."""
     if not any(isinstance(node, exp.Join) for node in nodes):
         return
-    rows = _SourceRows(rates, companions)
+    rows = _SourceRows(rates, helpers)
     for node in nodes:
         is_total = called_function(node) in lineage.SUMS_AND_AVERAGES
         if not is_total or lineage.is_pivoted(node) or isinstance(node.this, exp.Distinct):
@@ -87,10 +98,10 @@ def _is_joined_by_key(statement: Statement, item: Node, settled: set[str]) -> bo
 class _SourceRows:
     """The tracer of the rows from which each value of a statement comes."""
 
-    def __init__(self, rates: RateFinder, companions: HelperColumns) -> None:
+    def __init__(self, rates: RateFinder, helpers: HelperColumns) -> None:
         self._statement = rates.statement
         self._rates = rates
-        self._companions = companions
+        self._helpers = helpers
         self._known: dict[int, SourceRow | None] = {}
 
     def of(self, node: Node) -> SourceRow | None:
@@ -146,4 +157,4 @@ class _SourceRows:
             for branch, (output, row) in enumerate(found)
         ]
         is_joined = is_joined or any(row.is_joined for _, row in found)
-        return SourceRow(column.name, partial(self._companions.carry, origin, builds), is_joined)
+        return SourceRow(column.name, partial(self._helpers.carry, origin, builds), is_joined)

@@ -8,10 +8,11 @@ from sqlglot import exp
 
 from spile.core.result_set import DATE_TYPES, FRACTIONAL_TYPES, INTEGER_TYPES, Column, Role
 from spile.sql import lineage
-from spile.sql.amounts import Amount, AmountTracer
-from spile.sql.helper_columns import PREFIX, HelperColumns
+from spile.sql.amount_tracing import AmountTracer
+from spile.sql.amounts import Amount
 from spile.sql.decimals import NumberType, with_reliable_digits
 from spile.sql.engine.pool import Engine
+from spile.sql.helper_columns import PREFIX, HelperColumns
 from spile.sql.lineage import Node, group_keys, parts_of
 
 _MAX_NOTES = 3
@@ -24,7 +25,7 @@ class Output(NamedTuple):
     is_total: bool
     holds_unit: bool
     amount: Amount | None
-    unit_columns: list[str]  # the companions with the amount's units
+    unit_columns: list[str]  # the helper columns with the amount's units
     is_period: bool
     is_after_total: bool  # a total sorts the rows before it does
 
@@ -39,8 +40,8 @@ class Outputs(NamedTuple):
     pivot_units: Collection[str] = ()  # in lower case
 
 
-def describe_outputs(query: exp.Query, amounts: AmountTracer, companions: HelperColumns) -> Outputs:
-    """Describe a query's columns, and add a companion column for each unit of an amount among them."""
+def describe_outputs(query: exp.Query, amounts: AmountTracer, helpers: HelperColumns) -> Outputs:
+    """Describe a query's columns, and add a helper column for each unit of an amount among them."""
     select = lineage.unwrapped(query)
     if not isinstance(select, exp.Select) or not lineage.lists_outputs(select):
         named = query.find_all(exp.Column, exp.Alias) if query.find(exp.Pivot) else ()
@@ -52,7 +53,7 @@ def describe_outputs(query: exp.Query, amounts: AmountTracer, companions: Helper
     for node in list(select.expressions):
         amount = amounts.of(node)
         units = amount.units if amount and not amount.is_converted else ()
-        names = [companions.add(select, {id(select): unit.build()}) for unit in units]
+        names = [helpers.add(select, {id(select): unit.build()}) for unit in units]
         is_after_total = leading is not None and _source(node) not in leading
         holds_unit = amounts.rates.mentions_unit(node)
         found.append(Output(_is_total(node), holds_unit, amount, names, _is_period(node), is_after_total))
@@ -113,7 +114,7 @@ class ResultColumns:
     """The columns of an answer, and how each is taken from a row of the engine's table `result`."""
 
     def __init__(self, stored: Sequence[Column], named: Sequence[Column], outputs: Outputs) -> None:
-        """`stored` are the table's columns, and `named` those that are no companions, as they were typed."""
+        """`stored` are all the table's columns, and `named` those of the statement, as they were typed."""
         self._outputs = outputs
         self._index = {each.name: index for index, each in enumerate(stored)}
         self._sources = [[index] for index, each in enumerate(stored) if not each.name.startswith(PREFIX)]
@@ -148,7 +149,7 @@ class ResultColumns:
     async def add_units(self, engine: Engine) -> None:
         """Link each amount to the column that has its unit in every row, or add one if there is none."""
         outputs = self._outputs.columns
-        companions = list(dict.fromkeys(self._index[name] for each in outputs for name in each.unit_columns))
+        helpers = list(dict.fromkeys(self._index[name] for each in outputs for name in each.unit_columns))
         fields = {
             unit.name.lower().rpartition("/")[2]
             for each in outputs
@@ -160,7 +161,7 @@ class ResultColumns:
             for index, each in enumerate(outputs)
             if (each.holds_unit or self.columns[index].name.lower() in fields) and not each.amount
         ]
-        names = await self._unit_names(engine, companions, shown_units) if companions else {}
+        names = await self._unit_names(engine, helpers, shown_units) if helpers else {}
         for index, column in enumerate(self.columns):
             in_pivot = column.role == "group" and column.name.lower() in self._outputs.pivot_units
             self.columns[index] = replace(column, holds_unit=in_pivot or column.name in names.values())
@@ -179,28 +180,26 @@ class ResultColumns:
     def _typed(self) -> set[str]:
         return {each.name for each in self.columns[: len(self._outputs.columns)]}
 
-    async def _unit_names(
-        self, engine: Engine, companions: list[int], shown_units: list[int]
-    ) -> dict[int, str]:
-        """The name of the answer's column for each companion that holds a unit in some row."""
-        indexes = [*shown_units, *companions]
+    async def _unit_names(self, engine: Engine, helpers: list[int], shown_units: list[int]) -> dict[int, str]:
+        """The name of the answer's column for each helper column that holds a unit in some row."""
+        indexes = [*shown_units, *helpers]
         texts = ", ".join(f"nullif(CAST(#{index + 1} AS VARCHAR), '')" for index in indexes)
         rows = await engine.rows(f"SELECT DISTINCT {texts} FROM result")
         values = dict(zip(indexes, zip(*rows, strict=True), strict=False))
         places = {place: list(values[place]) for place in shown_units if rows}
         names = {}
-        for companion in companions:
-            if not any(own := values.get(companion, ())):
+        for helper in helpers:
+            if not any(own := values.get(helper, ())):
                 continue
             place = next((each for each, held in places.items() if self._fits(own, held, each)), None)
             if place is None and self._outputs.is_distinct:
                 continue
             if place is None:
-                place = self._add_column(companion)
+                place = self._add_column(helper)
             if place >= len(self._outputs.columns):
-                self._sources[place].append(companion)
+                self._sources[place].append(helper)
                 places[place] = [one or other for one, other in zip(own, places.get(place, own), strict=True)]
-            names[companion] = self.columns[place].name
+            names[helper] = self.columns[place].name
         return names
 
     def _fits(self, units: Sequence[str | None], held: Sequence[str | None], place: int) -> bool:
@@ -210,12 +209,12 @@ class ResultColumns:
             for one, other in zip(units, held, strict=True)
         )
 
-    def _add_column(self, companion: int) -> int:
+    def _add_column(self, helper: int) -> int:
         owner, name = next(
             (column.name, unit.name)
             for column, each in zip(self.columns, self._outputs.columns, strict=False)
             for unit, own in zip(each.amount.units if each.amount else (), each.unit_columns, strict=False)
-            if self._index[own] == companion
+            if self._index[own] == helper
         )
         while name.lower() in {each.name.lower() for each in self.columns}:
             name = f"{owner}_{name}"

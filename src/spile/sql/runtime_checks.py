@@ -7,9 +7,9 @@ any subquery or window. Where its condition holds, it advances a sequence, which
 from sqlglot import exp
 
 from spile.errors import SpileError
-from spile.sql.helper_columns import PREFIX
 from spile.sql.engine.pool import Engine
 from spile.sql.expressions import call, when
+from spile.sql.helper_columns import PREFIX
 from spile.sql.lineage import Node, is_aggregate
 
 

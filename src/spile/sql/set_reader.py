@@ -26,7 +26,6 @@ from spile.odata.responses.errors import BackendError
 from spile.odata.selection import Selection
 from spile.odata.units import units_of
 from spile.sql.column_types import family_at, leaf_paths
-from spile.sql.table_buffer import TableBuffer
 from spile.sql.pushdown.constants import Constants
 from spile.sql.pushdown.filters import FilterTranslator, filterable_path
 from spile.sql.pushdown.limits import MAX_PAGE_ROWS, LeadingRows, leading_rows
@@ -34,6 +33,7 @@ from spile.sql.pushdown.needs import RowNeeds, conjuncts
 from spile.sql.pushdown.restrictions import fitted_filters
 from spile.sql.pushdown.totals import PartialTotals, partial_totals
 from spile.sql.row_budget import RowBudget
+from spile.sql.table_buffer import TableBuffer
 from spile.sql.tables import SetTable, fold
 from spile.util.concurrency import map_concurrently
 

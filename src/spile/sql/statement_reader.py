@@ -10,9 +10,8 @@ from sqlglot import exp
 from spile.odata.filter.tree import TRUE, Node, join
 from spile.odata.read.scan import Progress
 from spile.sql.engine.pool import Engine
-from spile.sql.leading_zeros_in_literals import DigitLiterals
-from spile.sql.table_buffer import TableBuffer
 from spile.sql.leading_zeros_in_files import padded_spellings, respell_keys
+from spile.sql.leading_zeros_in_literals import DigitLiterals
 from spile.sql.pushdown.constants import Constant, Constants
 from spile.sql.pushdown.filters import filterable_path
 from spile.sql.pushdown.join_keys import KeyFinder
@@ -20,6 +19,7 @@ from spile.sql.pushdown.needs import KeyLink, RowNeeds, find_needs
 from spile.sql.row_budget import RowBudget
 from spile.sql.set_reader import KeyFilters, SetReader
 from spile.sql.statement import Statement
+from spile.sql.table_buffer import TableBuffer
 from spile.sql.tables import RowsTable, SetTable, fold
 from spile.util.concurrency import cancel_all, map_concurrently
 
@@ -154,7 +154,9 @@ class StatementReader:
         awaited: set[str] = set()
         for _, link, tables in self._worthwhile_links(name):
             sizes = [self._likely_size(each, name) for each in tables & self._running.keys() - self._loaded]
-            is_smaller = max(sizes, default=0) <= max(_USUAL_KEYS, self._max_keys(name) * _PROVIDER_ROWS_PER_KEY)
+            is_smaller = max(sizes, default=0) <= max(
+                _USUAL_KEYS, self._max_keys(name) * _PROVIDER_ROWS_PER_KEY
+            )
             if self._needs_keys(name) or self._keys.narrows(link) or is_smaller:
                 awaited |= tables - self._loaded
         return awaited

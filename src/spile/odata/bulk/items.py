@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spile.errors import SpileError, invalid_argument
-from spile.odata.bulk.columns import GROUP, RESERVED_HEADINGS, OUTCOME, ColumnMatcher, TargetField
+from spile.odata.bulk.columns import GROUP, OUTCOME, RESERVED_HEADINGS, ColumnMatcher, TargetField
 from spile.odata.model import Model, Property
 from spile.odata.paths import Scope
 from spile.odata.write.field_checks import ValidationErrors

@@ -17,7 +17,6 @@ from spile.odata.write.edits import RowEdit
 from spile.odata.write.planner import describe_step
 from spile.odata.write.reporting import merge_touches
 from spile.odata.write.row_facts import FactsCollector
-from spile.odata.write.row_step import RowStep
 from spile.odata.write.rows import number_fields
 from spile.util import jsonio
 from spile.util.text import shortened
@@ -70,9 +69,10 @@ class ListSummary:
             self._no_undo[reason] += 1
         if changes[0].op != "delete":
             self._fields.update(each.field for each in changes[0].fields)
-        for edit in attempt.target.walk() if isinstance(step, RowStep) and attempt.target else ():
-            self._children[edit.scope.entity_set.name] += edit is not attempt.target
-            self._add_amounts(edit)
+        if target := attempt.target:
+            for edit in target.walk():
+                self._children[edit.scope.entity_set.name] += edit is not target
+                self._add_amounts(edit)
 
     def _add_amounts(self, edit: RowEdit) -> None:
         context, scope = self._context, edit.scope
@@ -81,11 +81,8 @@ class ListSummary:
         for name in self._amounts_of(scope):
             if edit.op == "update" and name not in edit.values:
                 continue
-            unit, old, new = (
-                scope.type.properties[name].unit,
-                _number(before.get(name)),
-                _number(after.get(name)),
-            )
+            unit = scope.type.properties[name].unit
+            old, new = _number(before.get(name)), _number(after.get(name))
             for side, (number, values) in enumerate(((old, before), (new, after))):
                 if number is not None:
                     with localcontext(prec=MAX_PREC):
@@ -120,8 +117,10 @@ class ListSummary:
         elif listed.undoes:
             facts = [f"{_rows(self._count)} of change {listed.undoes} will be reversed."]
         facts += [f"With them: {_rows(count)} of {name}." for name, count in self._children.items() if count]
-        facts += [f"Unchanged: {counts['unchanged']}."] * bool(counts["unchanged"])
-        facts += [f"Skipped, as changed meanwhile: {counts['conflict']}."] * bool(counts["conflict"])
+        if counts["unchanged"]:
+            facts.append(f"Unchanged: {counts['unchanged']}.")
+        if counts["conflict"]:
+            facts.append(f"Skipped, as changed meanwhile: {counts['conflict']}.")
         if self._fields:
             facts.append(f"Fields: {_listing(self._fields)}.")
         no_undo = [f"No undo for {_rows(count)}: {reason}." for reason, count in self._no_undo.items()]
@@ -129,7 +128,7 @@ class ListSummary:
             listed.no_undo = " ".join(no_undo)
         if (more := len(self._totals) - _MAX_TOTALS) > 0:
             facts.append(f"{more} more totals are not shown.")
-        head = Change(listed.op, listed.service, listed.entity_set or listed.action)
+        head = Change(listed.op, listed.service, listed.subject)
         largest = list(self._largest())
         samples = [each for each in self._samples if all(each.target != other.target for other in largest)]
         head = replace(head, note=" ".join([*facts, *no_undo, *notes]))
@@ -155,7 +154,7 @@ class ListSummary:
 
 
 def _rows(count: int) -> str:
-    return f"{count} row{'s' * (count != 1)}"
+    return "1 row" if count == 1 else f"{count} rows"
 
 
 def _listing(counts: Mapping[str, int]) -> str:

@@ -16,8 +16,8 @@ from spile.core.row_facts import PlanFacts
 from spile.errors import SpileError
 from spile.odata.bulk.batching import RequestBatcher
 from spile.odata.bulk.records import ChangeList, JobLog, RowOutcome
-from spile.odata.bulk.undo import undo_list
 from spile.odata.bulk.runner import JobRunner
+from spile.odata.bulk.undo import undo_list
 from spile.odata.paths import resolve
 from spile.odata.services.service import Service
 from spile.odata.write.context import WriteContext, resolve_scope

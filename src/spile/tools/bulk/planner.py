@@ -11,8 +11,8 @@ from spile.errors import SpileError, invalid_argument
 from spile.odata.bulk.checking import BadRowsError, TableChecker, is_on_row
 from spile.odata.bulk.columns import ColumnMatcher
 from spile.odata.bulk.records import ChangeList
-from spile.odata.bulk.undo import planned_rows, undo_list
 from spile.odata.bulk.summary import ListSummary
+from spile.odata.bulk.undo import planned_rows, undo_list
 from spile.odata.model import Operation
 from spile.odata.operations import find_operation
 from spile.odata.paths import Scope

@@ -6,9 +6,9 @@ import time
 from spile.core.plan import Plan
 from spile.errors import SpileError
 from spile.odata.bulk.records import ChangeList
-from spile.odata.bulk.undo import check_undo, requested_by, undo_list
 from spile.odata.bulk.runner import JobRunner
 from spile.odata.bulk.summary import ListSummary
+from spile.odata.bulk.undo import check_undo, requested_by, undo_list
 from spile.store.locks import LEASE_SECONDS
 from spile.tools.bulk.jobs import (
     StoredJob,
