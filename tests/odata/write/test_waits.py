@@ -23,6 +23,12 @@ FIREWALL = SimulatedResponse(403, HTML, b"<html>Blocked</html>")
 CRASH = reply(500, {"error": {"code": "500", "message": "Short dump"}})
 
 
+@pytest.fixture(autouse=True)
+def unprobed_services(monkeypatch):
+    """A proxy may get the port of an earlier test's, and with it what the process found out there."""
+    monkeypatch.setattr("spile.odata.write.sequence._batch_support", {})
+
+
 @pytest.fixture
 async def ready(sales_writer):
     """A writer that has loaded the model, and has not written yet."""
