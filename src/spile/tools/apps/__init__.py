@@ -17,7 +17,7 @@ _SCRIPTS = (
     "answer.js",
     "elements.js",
     "table.js",
-    "series.js",
+    "chart_layout.js",
     "chart.js",
     "input_facts.js",
     "view.js",
