@@ -199,3 +199,13 @@ class OAuthClient:
     async def token(self, grant_type, **form):
         form = self.credentials | {"grant_type": grant_type} | form
         return (await self.http.post(f"{self.url}/oauth/token", data=form)).json()
+
+
+def console_client(origin: str) -> dict[str, Any]:
+    """The provider's entry for the console of a server at this origin."""
+    return {
+        "client_id": "spile",
+        "client_secret": "the-client-secret",
+        "redirect_uris": [f"{origin}/console/callback"],
+        "grant_types": ["authorization_code", "refresh_token"],
+    }

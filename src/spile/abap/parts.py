@@ -72,7 +72,8 @@ async def read_parts(
     pending = await _parts_of_group(adt, target) if target.type == GROUP else []
     seen = {target.name, *(each.name for each in pending), *_generated_includes(target)}
     names = _included(sources)
-    while pending := pending + [reference_by_name(name, INCLUDE) for name in sorted(names - seen)]:
+    while pending or names - seen:
+        pending += [reference_by_name(name, INCLUDE) for name in sorted(names - seen)]
         seen |= names
         revisions = await map_concurrently(
             lambda each: none_if_absent(read_revision(adt, each, MAIN)), pending

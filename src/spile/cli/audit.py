@@ -153,7 +153,8 @@ def _with_search(settings: Settings, filters: dict[str, Any], use: Callable[[Aud
 
 
 def _row(line: DetailedAuditLine, search: Sequence[SearchWord]) -> list[str]:
-    targets, change = _targets(line, search), f"change {line.change_id}" * bool(line.change_id)
+    targets = _targets(line, search)
+    change = f"change {line.change_id}" if line.change_id else ""
     if line.type == "job":
         outcome, detail = (
             "job: " + ("done" if line.success else "partial"),

@@ -69,14 +69,16 @@ def _watched(name: str, process: "subprocess.Popen[bytes]") -> tuple[bytes, byte
             return process.communicate(timeout=_WATCH_SECONDS)
         with suppress(psutil.Error):  # it has just ended
             # On Windows, a virtual environment's python.exe only starts the real one.
-            family = [watched, *(watched.children() if sys.platform == "win32" else ())]
-            is_late = time.monotonic() > deadline
-            if is_late or sum(each.memory_info().rss for each in family) > limits.MAX_READ_MEMORY:
-                for each in family:
-                    each.kill()
-                if is_late:
-                    raise limits.too_large(name, f"takes more than {limits.MAX_READ_SECONDS} s to read")
-                raise _out_of_memory(name)
+            processes = [watched, *(watched.children() if sys.platform == "win32" else ())]
+            if time.monotonic() > deadline:
+                error = limits.too_large(name, f"takes more than {limits.MAX_READ_SECONDS} s to read")
+            elif sum(each.memory_info().rss for each in processes) > limits.MAX_READ_MEMORY:
+                error = _out_of_memory(name)
+            else:
+                continue
+            for each in processes:
+                each.kill()
+            raise error
 
 
 def _out_of_memory(name: str) -> SpileError:

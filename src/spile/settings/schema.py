@@ -127,12 +127,7 @@ class Settings(SettingsSection):
     @field_validator("views")
     @classmethod
     def _check_view_names(cls, views: dict[str, ViewSettings]) -> dict[str, ViewSettings]:
-        folded = [name.casefold() for name in views]
-        for name in views:
-            if not re.fullmatch(r"[\w-]+", name):
-                raise ValueError(f"the name {name!r} must hold only letters, digits, _ and -")
-            if folded.count(name.casefold()) > 1:
-                raise ValueError(f"two views are named {name}. Give each a name of its own")
+        _check_names(list(views), "views", r"[\w-]+", "hold only letters, digits, _ and -")
         return views
 
     @model_validator(mode="after")
@@ -141,12 +136,7 @@ class Settings(SettingsSection):
         own = [name for name, each in self.gateways.items() if each != derived.get(name)]
         names = [*self.services, *own, *derived, *self.abap]
         self.gateways.update(derived)
-        folded = [name.casefold() for name in names]
-        for name in names:
-            if not re.fullmatch(r"[^/\s]+", name):
-                raise ValueError(f"the name {name!r} must not be empty or hold a slash or a space")
-            if folded.count(name.casefold()) > 1:
-                raise ValueError(f"two systems are named {name}. Give each a name of its own")
+        _check_names(names, "systems", r"[^/\s]+", "not be empty or hold a slash or a space")
         for name, system in self.systems.items():
             described = isinstance(system, ServiceSettings) and system.metadata
             if not (system.has_address or described):
@@ -188,3 +178,13 @@ class Settings(SettingsSection):
     def system(self, name: str) -> System | None:
         """Return the settings of a service or system by name; a catalog service is `gateway/SERVICE`."""
         return self.systems.get(name.partition("/")[0])
+
+
+def _check_names(names: list[str], what: str, pattern: str, rule: str) -> None:
+    """Raise for a name that breaks the rule, or that stands twice in any letter case."""
+    folded = [name.casefold() for name in names]
+    for name in names:
+        if not re.fullmatch(pattern, name):
+            raise ValueError(f"the name {name!r} must {rule}")
+        if folded.count(name.casefold()) > 1:
+            raise ValueError(f"two {what} are named {name}. Give each a name of its own")

@@ -8,7 +8,7 @@ from playwright.async_api import expect
 from tests.support.chat_webhooks import running_webhooks
 from tests.support.gate import write_policy
 from tests.support.http_server import TIMEOUT_SECONDS, RawMcpClient, bearer, run_spile, web
-from tests.support.openid import SigningKey, running_provider
+from tests.support.openid import SigningKey, console_client, running_provider
 from tests.support.ports import free_port
 from tests.support.replicas import running_replicas
 
@@ -26,12 +26,7 @@ def webhooks():
 @pytest.fixture
 def cluster(demo, database_url, webhooks, tmp_path):
     port = free_port()
-    client = {
-        "client_id": "spile",
-        "client_secret": "the-client-secret",
-        "redirect_uris": [f"http://127.0.0.1:{port}/console/callback"],
-        "grant_types": ["authorization_code", "refresh_token"],
-    }
+    client = console_client(f"http://127.0.0.1:{port}")
     rules = [{"operations": "update", "effect": "approve"}, {"effect": "allow"}]
     policy = write_policy(tmp_path, {"identity": {"approvers": ["lead", "ann"]}, "rules": rules})
     with running_provider(KEY, [client]) as issuer:

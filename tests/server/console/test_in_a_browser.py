@@ -6,7 +6,7 @@ from tests.support.console import console_of
 from tests.support.gate import PASSPHRASE, identity, pending_approval, write_policy
 from tests.support.harness import agent_for
 from tests.support.http_server import RawMcpClient, bearer, running_spile, web
-from tests.support.openid import SigningKey, running_provider
+from tests.support.openid import SigningKey, console_client, running_provider
 from tests.support.ports import free_port
 
 pytestmark = pytest.mark.slow
@@ -91,12 +91,7 @@ async def test_an_approver_signs_in_at_a_real_provider_and_an_agents_token_opens
     demo, new_page, tmp_path
 ):
     key, origin = SigningKey(), f"http://127.0.0.1:{free_port()}"
-    client = {
-        "client_id": "spile",
-        "client_secret": "the-client-secret",
-        "redirect_uris": [f"{origin}/console/callback"],
-        "grant_types": ["authorization_code", "refresh_token"],
-    }
+    client = console_client(origin)
     rules = [{"operations": "delete", "effect": "approve"}, {"effect": "allow"}]
     policy = write_policy(tmp_path, {"identity": {"approvers": ["lead"]}, "rules": rules})
     with running_provider(key, [client]) as issuer:

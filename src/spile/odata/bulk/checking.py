@@ -224,7 +224,9 @@ class TableChecker:
         if missing := [name for name in identifying_keys(scope.type) if name not in given]:
             raise invalid_argument("key", f"The key {', '.join(missing)} is empty.")
         key, unredacted = parse_key(scope, given), self._context.unredacted_scope(scope.entity_set.name)
-        for spelling in [key] if (padded := _padded(scope, key)) == key else [key, padded]:
+        padded = _padded(scope, key)
+        spellings = [key] if padded == key else [key, padded]
+        for spelling in spellings:
             if found := await attempt.find(unredacted, spelling):
                 found.key = spelling | found.key
                 return found

@@ -1,21 +1,19 @@
-"""Jobs: the plans that start and resume an approved list, and its run, which can outlast the call."""
+"""The plans that start and resume a job, and its run, which can outlast the call."""
 
 import asyncio
 import logging
 import math
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, partial
-from typing import Any, Literal
-
-from msgspec import Struct
+from typing import Any
 
 from spile.core.plan import Answer, JobTerms, Plan, Undo, constant_plan
 from spile.core.row_facts import PlanFacts
 from spile.errors import SpileError
 from spile.odata.bulk.batching import RequestBatcher
-from spile.odata.bulk.records import ChangeList, JobLog, RowOutcome
+from spile.odata.bulk.records import ChangeList, JobLog
 from spile.odata.bulk.runner import JobRunner
 from spile.odata.bulk.undo import undo_list
 from spile.odata.paths import resolve
@@ -23,6 +21,7 @@ from spile.odata.services.service import Service
 from spile.odata.write.context import WriteContext, resolve_scope
 from spile.store.locks import Lease
 from spile.tools.bulk.reports import job_answer, job_counts, preview_facts, save_outcomes
+from spile.tools.bulk.stored_jobs import JobEnd, JobStart, StoredJob, load_job, reversed_rows
 from spile.tools.definition import ToolCall
 from spile.tools.workspace import Workspace
 from spile.tools.write.change_requests import open_write_context
@@ -32,50 +31,6 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.25
 _MIN_WAIT_SECONDS = 2
 _CALL_AGAIN = "Call bulk_change with changeId alone"
-
-
-class JobStart(Struct):
-    """The stored record of a job that was approved and has begun."""
-
-    format: Literal[1]
-    list_key: str
-    approval_level: str
-
-
-class JobEnd(Struct):
-    """The stored record of a job whose rows are all settled."""
-
-    time: float
-    file: dict[str, Any]  # the members of an answer that name its outcome file
-
-
-@dataclass(slots=True)
-class StoredJob:
-    """A job as the store has it."""
-
-    log: JobLog
-    start: JobStart
-    end: JobEnd | None = None
-    undos: list[str] = field(default_factory=list)  # once there is one, the job never goes on
-
-
-async def load_job(call: ToolCall, change_id: str) -> StoredJob:
-    """One of the caller's own jobs."""
-    entry = await call.workspace.gate.journal.get(change_id, call.caller)
-    if (job := await find_job(call.workspace, entry.id)) is None:
-        raise SpileError("not_found", f"Change {entry.id} is no mass change.", target="changeId")
-    return job
-
-
-async def find_job(workspace: Workspace, change_id: str) -> StoredJob | None:
-    """The job with this id, whoever began it."""
-    store = workspace.store.jobs
-    if not (starts := await store.read(f"start {change_id}", JobStart)):
-        return None
-    ends, undos = await store.read(f"end {change_id}", JobEnd), await store.read(f"undos {change_id}", str)
-    job = JobLog(store, change_id, await store.load_list(starts[0].list_key, ChangeList))
-    await job.refresh()
-    return StoredJob(job, starts[0], ends[0] if ends else None, undos)
 
 
 async def open_context(call: ToolCall, service: Service) -> WriteContext:
@@ -320,14 +275,3 @@ def _refusal(job: JobLog) -> SpileError | None:
     if not tried or any(each.outcome not in ("conflict", "failed") for each in tried):
         return None
     return SpileError("backend_error", f"No row was written. The first failure: {tried[0].message}")
-
-
-async def reversed_rows(call: ToolCall, job: StoredJob, outcomes: tuple[RowOutcome, ...]) -> set[int]:
-    """The indexes of a job's rows that had one of these outcomes in an undo."""
-    undos = [(await load_job(call, each)).log for each in job.undos]
-    return {
-        undo.listed.rows[each.index].reverses
-        for undo in undos
-        for each in undo.states
-        if each.outcome in outcomes
-    }

@@ -20,17 +20,10 @@ from spile.odata.write.context import WriteContext
 from spile.store.idempotency import WINDOW_SECONDS
 from spile.store.records import fingerprint
 from spile.tools.arguments import Arguments
-from spile.tools.bulk.jobs import (
-    StoredJob,
-    context_for,
-    list_plan,
-    load_job,
-    new_batcher,
-    open_context,
-    resuming_plan,
-)
+from spile.tools.bulk.jobs import context_for, list_plan, new_batcher, open_context, resuming_plan
 from spile.tools.bulk.reports import bad_rows_error
 from spile.tools.bulk.sources import bind_sql, read_file, run_sql
+from spile.tools.bulk.stored_jobs import StoredJob, load_job
 from spile.tools.definition import ToolCall
 
 _REPEATED = {

@@ -10,16 +10,8 @@ from spile.odata.bulk.runner import JobRunner
 from spile.odata.bulk.summary import ListSummary
 from spile.odata.bulk.undo import check_undo, requested_by, undo_list
 from spile.store.locks import LEASE_SECONDS
-from spile.tools.bulk.jobs import (
-    StoredJob,
-    context_for,
-    job_lock,
-    list_plan,
-    load_job,
-    new_batcher,
-    resuming_plan,
-    reversed_rows,
-)
+from spile.tools.bulk.jobs import context_for, job_lock, list_plan, new_batcher, resuming_plan
+from spile.tools.bulk.stored_jobs import StoredJob, load_job, reversed_rows
 from spile.tools.definition import ToolCall
 
 

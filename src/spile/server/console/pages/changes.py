@@ -90,8 +90,8 @@ async def _job_counts(request: ConsoleRequest, entry: JournalEntry) -> dict[str,
     """How the rows of a mass change have fared. Empty for any other write."""
     if not entry.is_job:
         return {}
-    from spile.tools.bulk.jobs import find_job
     from spile.tools.bulk.reports import job_counts
+    from spile.tools.bulk.stored_jobs import find_job
 
     return job_counts(job.log) if (job := await find_job(request.toolbox.workspace, entry.id)) else {}
 
