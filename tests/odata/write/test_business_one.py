@@ -52,7 +52,7 @@ async def test_lines_are_replaced_and_restored_or_the_answer_says_that_they_are_
         answer = await update(added)
         error = await agent.error("undo_change", changeId=answer["changeId"])
         entry = await agent.toolbox.workspace.gate.journal.get(answer["changeId"], agent.caller)
-    assert (len(order.lines), entry.state) == (3, "done")
+    assert (len(order.lines), entry.state) == (3, "undo_unknown")
     assert "differs from what was sent in DocumentLines" in error["message"]
 
 

@@ -78,7 +78,7 @@ async def test_anything_else_is_not_the_key(served, http, shown):
     assert (await http.get(f"{served.url}/mcp/health", headers={"authorization": shown})).status_code == 401
 
 
-@pytest.mark.parametrize("path", ["/mcp", "/mcp/health", "/mcp/reload", "/metrics", "/", "/oauth/register"])
+@pytest.mark.parametrize("path", ["/mcp", "/mcp/health", "/mcp/reload", "/metrics", "/x", "/oauth/register"])
 @pytest.mark.parametrize("method", ["GET", "POST", "DELETE"])
 async def test_without_a_sign_in_there_is_only_the_challenge(served, http, method, path):
     response = await http.request(method, served.url + path, headers={"host": "spile.example"})
