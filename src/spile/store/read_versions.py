@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import blake2b
-from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sql
@@ -45,7 +44,7 @@ class ReadVersion:
         self.fingerprints = fingerprints
         self.expired = expired  # it was read, too long ago to tell which version
         self.inherited = inherited  # only other processes have shown it
-        self._salt = salt
+        self._salted = blake2b(salt, digest_size=8)
 
     @property
     def was_read(self) -> bool:
@@ -82,7 +81,9 @@ class ReadVersion:
         return self.fingerprints[part_id] == self._fingerprint(part_id, value)
 
     def _fingerprint(self, part_id: bytes, value: str) -> bytes:
-        return blake2b(self._salt + part_id + value.encode(errors="surrogatepass"), digest_size=8).digest()
+        hasher = self._salted.copy()
+        hasher.update(part_id + value.encode("utf-8", "surrogatepass"))
+        return hasher.digest()
 
 
 @lru_cache(50_000)
@@ -94,7 +95,7 @@ VersionKey = tuple[Caller, SystemIdentity, str]  # the text names a row or sourc
 VersionUpdate = Callable[[ReadVersion], None]
 
 
-class _ProcessView(NamedTuple):
+class _ProcessView(msgspec.Struct, array_like=True, gc=False):
     """The version that some processes last showed. A stored record is a list of these, the newest last.
 
     Each chat of one user has a process of its own, and what one chat reads or writes, the others have not
@@ -139,11 +140,13 @@ class ReadVersionStore:
         """The version for each key. Raises if the store is down, since a write must not go unchecked."""
         await self._save()
         secret = await self._secret()
-        ids = [_identify(secret, key) for key in keys]
+        ids = _identify(secret, keys)
         stored = await self._database.run(
             lambda connection: select_by_keys(connection, read_versions, [name for name, _ in ids])
         )
-        return [self._version(salt, stored[name].record if name in stored else None) for name, salt in ids]
+        return [
+            self._version(salt, _views(stored[name].record) if name in stored else None) for name, salt in ids
+        ]
 
     async def get_released(self, keys: Collection[str]) -> dict[str, bytes]:
         """The records that the first release kept for replicas, which expire a week after its last read."""
@@ -189,45 +192,50 @@ class ReadVersionStore:
     def _apply(
         self, connection: sql.Connection, secret: bytes, updates: list[tuple[VersionKey, VersionUpdate]]
     ) -> None:
-        ids = [_identify(secret, key) for key, _ in updates]
-        stored = select_by_keys(connection, read_versions, {name for name, _ in ids})
-        records = {name: row.record for name, row in stored.items()}
+        ids = _identify(secret, [key for key, _ in updates])
+        stored = select_by_keys(connection, read_versions, {name for name, _ in ids}).values()
+        before = {name: _views(record) for name, _, record in stored}
+        views = dict(before)
         for (name, salt), (_, update) in zip(ids, updates, strict=True):
-            version = self._version(salt, records.get(name))
+            version = self._version(salt, views.get(name))
             update(version)
-            records[name] = self._with_view(records.get(name), version.fingerprints)
+            views[name] = self._with_view(views.get(name, []), version.fingerprints)
         expires = time.time() + RETENTION_SECONDS
-        recent = {
-            name: row.record for name, row in stored.items() if row.expires > expires - _RENEW_AFTER_SECONDS
-        }
-        if changed := [(name, record) for name, record in records.items() if recent.get(name) != record]:
-            connection.execute(
-                _UPSERT, [{"key": name, "expires": expires, "record": record} for name, record in changed]
-            )
+        recent = {name for name, old_expiry, _ in stored if old_expiry > expires - _RENEW_AFTER_SECONDS}
+        if changed := [
+            {"key": name, "expires": expires, "record": msgspec.msgpack.encode(each)}
+            for name, each in views.items()
+            if name not in recent or each != before[name]
+        ]:
+            connection.execute(_UPSERT, changed)
 
-    def _version(self, salt: bytes, record: bytes | None) -> ReadVersion:
-        views = _views(record)
+    def _version(self, salt: bytes, views: list[_ProcessView] | None) -> ReadVersion:
+        """`views` is None if nothing is stored."""
         if not views:
-            return ReadVersion(salt, {}, expired=record is not None, inherited=True)
-        own = next((view.fingerprints for view in views if self._process in view.processes), None)
-        return ReadVersion(salt, views[-1].fingerprints | (own or {}), inherited=own is None)
+            return ReadVersion(salt, {}, expired=views is not None, inherited=True)
+        for view in views:
+            if self._process in view.processes:
+                return ReadVersion(salt, views[-1].fingerprints | view.fingerprints)
+        return ReadVersion(salt, dict(views[-1].fingerprints), inherited=True)
 
-    def _with_view(self, record: bytes | None, fingerprints: Fingerprints) -> bytes:
-        """The record with these fingerprints as this process's view, and as the newest."""
+    def _with_view(self, views: list[_ProcessView], fingerprints: Fingerprints) -> list[_ProcessView]:
+        """The views with these fingerprints as this process's view, and as the newest."""
+        if not views or (len(views) == 1 and views[0].processes == [self._process]):  # the usual case
+            return [_ProcessView([self._process], fingerprints)]
         others, alike = [], []
-        for view in _views(record):
+        for view in views:
             processes = [each for each in view.processes if each != self._process]
             if view.fingerprints == fingerprints:
                 alike += processes
             elif processes:
-                others.append(view._replace(processes=processes))
+                others.append(_ProcessView(processes, view.fingerprints))
         # Those that came first stay: a server outlives the commands that pass by, one process each.
         newest = _ProcessView([*alike[: _MAX_PROCESSES_PER_VIEW - 1], self._process], fingerprints)
         half = _MAX_VIEWS // 2
-        return msgspec.msgpack.encode([*others[:half], *others[half:][1 - half :], newest])
+        return [*others[:half], *others[half:][1 - half :], newest]
 
 
-def _views(record: bytes | None) -> list[_ProcessView]:
+def _views(record: bytes) -> list[_ProcessView]:
     """The views in a record. One that has expired or is damaged has none."""
     try:
         return _decode_views(record) if record else []
@@ -235,9 +243,12 @@ def _views(record: bytes | None) -> list[_ProcessView]:
         return []
 
 
-def _identify(secret: bytes, key: VersionKey) -> tuple[str, bytes]:
-    """A version's key in the table, and the salt of its fingerprints. Both take the state key to compute."""
-    caller, system, subject = key
-    named = repr((caller.id, system.data_fingerprint, subject)).encode()
-    digest = blake2b(named, key=secret, person=b"read versions", digest_size=32).digest()
-    return digest[:16].hex(), digest[16:]
+def _identify(secret: bytes, keys: Sequence[VersionKey]) -> list[tuple[str, bytes]]:
+    """Each version's key in the table and the salt of its fingerprints. Both depend on the state key."""
+    keyed, ids = blake2b(key=secret, person=b"read versions", digest_size=32), []
+    for caller, system, subject in keys:
+        hasher = keyed.copy()
+        hasher.update(repr((caller.id, system.data_fingerprint, subject)).encode())
+        digest = hasher.digest()
+        ids.append((digest[:16].hex(), digest[16:]))
+    return ids

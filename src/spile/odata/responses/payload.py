@@ -76,7 +76,10 @@ def unreadable_response(reason: str) -> SpileError:
 
 
 def _first(container: dict[str, Any], *names: str) -> Any:
-    return next((container[name] for name in names if name in container), None)
+    for name in names:
+        if name in container:
+            return container[name]
+    return None
 
 
 def read_page(body: bytes, model: Model | None = None) -> ResponsePage:

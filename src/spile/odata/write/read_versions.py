@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from spile.core.caller import Caller
@@ -19,10 +19,10 @@ from spile.odata.write.rows import (
     canonical_text,
     child_scope,
     expanded_rows,
-    field_text,
     key_of,
     link_text,
     row_id_of,
+    to_field_text,
 )
 from spile.util import jsonio
 
@@ -91,13 +91,14 @@ class RowReadVersions:
         scope = selection.scope
         lists = {name: level for name, level in selection.children.items() if level.is_navigation}
         fields = [name for name in selection.members if name not in lists]
-        decode = _decoder(scope)
-        links = _links(scope, lists)
+        decode, parts_of = selection.fact("versions", lambda: (_decoder(scope), _PartTexts(scope)))
+        links, is_open = _links(scope, lists), selection.all_fields and scope.type.open
         identified = [(row_id_of(scope, key_of(scope, raw), parent), raw) for parent, raw in rows]
         for row_id, raw in identified:
-            dynamic = filter(selection.is_dynamic, raw) if selection.all_fields and scope.type.open else ()
-            self._remember(row_id, scope, decode(raw, [*fields, *dynamic]), etag or raw_etag(raw), lists)
-            self._remember_links(row_id, links, raw)
+            values = decode(raw, [*fields, *filter(selection.is_dynamic, raw)] if is_open else fields)
+            self._remember(row_id, parts_of.row(values, etag or raw_etag(raw), lists))
+            if links:
+                self._remember_links(row_id, links, raw)
         for name, level in lists.items():
             children = [
                 (row_id, each) for row_id, raw in identified for each in expanded_rows(raw, name) or ()
@@ -106,17 +107,17 @@ class RowReadVersions:
 
     def remember_result(self, scope: Scope, result: Any) -> None:
         """Record the rows that a function or action returned, with the fields that each came with."""
-        decode = _decoder(scope)
+        decode, parts_of = _decoder(scope), _PartTexts(scope)
         for raw in jsonio.as_list(result):
             if isinstance(raw, dict):
-                self._remember(
-                    row_id_of(scope, key_of(scope, raw)), scope, decode(raw, raw), raw_etag(raw), ()
-                )
+                row_id = row_id_of(scope, key_of(scope, raw))
+                self._remember(row_id, parts_of.row(decode(raw, raw), raw_etag(raw)))
 
     def remember_values(self, scope: Scope, rows: Iterable[dict[str, Any]]) -> None:
         """Record rows that were shown as canonical values, with no ETag. One without its key is left out."""
+        parts_of = _PartTexts(scope)
         for values in rows:
-            self._remember(row_id_of(scope, values), scope, values, None, ())
+            self._remember(row_id_of(scope, values), parts_of.row(values))
 
     def remember_row(
         self, scope: Scope, row: BackendRow, fields: Iterable[str], lists: Iterable[str]
@@ -124,14 +125,14 @@ class RowReadVersions:
         """Record the fields, links and child lists of a row that a write or a preview showed."""
         names = list(fields)
         own = [name for name in names if name not in scope.type.navigations]
-        self._remember(row.id, scope, _decoder(scope)(row.raw, own), row.etag, lists)
+        self._remember(row.id, _PartTexts(scope).row(_decoder(scope)(row.raw, own), row.etag, lists))
         self._remember_links(row.id, _links(scope, names), row.raw)
 
     def remember_sent(
         self, scope: Scope, row: BackendRow, values: Mapping[str, Any], links: Iterable[str]
     ) -> None:
         """Record a write whose row could not be read back. Its new ETag is not known."""
-        self._remember(row.id, scope, values, None, ())
+        self._remember(row.id, _PartTexts(scope).row(values))
         self._remember_links(row.id, _links(scope, links), {})
 
     def remember_attachment(self, scope: Scope, key: Key, field: str, content: bytes | None) -> None:
@@ -162,11 +163,9 @@ class RowReadVersions:
                 compared[row.id] = _compare(version, scope, row)
         return compared
 
-    def _remember(
-        self, row_id: RowId, scope: Scope, values: Mapping[str, Any], etag: str | None, lists: Iterable[str]
-    ) -> None:
+    def _remember(self, row_id: RowId, parts: Mapping[str, str]) -> None:
         if row_id:
-            self.store.record(self._key(row_id), partial(_update, _parts(scope, values, etag, lists)))
+            self.store.record(self._key(row_id), partial(_update, parts))
 
     def _remember_links(self, row_id: RowId, links: Mapping[str, Scope], raw: RawRow) -> None:
         if row_id and links:
@@ -190,10 +189,23 @@ def _decoder(scope: Scope) -> Callable[[RawRow, Iterable[str]], dict[str, Any]]:
     return decode
 
 
-def _parts(scope: Scope, values: Mapping[str, Any], etag: str | None, lists: Iterable[str]) -> dict[str, str]:
-    parts = {name: field_text(scope, name, value) for name, value in values.items()}
-    parts |= {_LIST + name: "" for name in lists} | {_SHOWN: ""}
-    return parts | {_ETAG: bare_etag(etag)} if etag else parts
+class _PartTexts:
+    """The texts of the parts of a version, for the rows of one type."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._to_text = lru_cache(1000)(partial(to_field_text, scope))
+
+    def row(
+        self, values: Mapping[str, Any], etag: str | None = None, lists: Iterable[str] = ()
+    ) -> dict[str, str]:
+        to_text = self._to_text
+        parts = {name: to_text(name)(value) for name, value in values.items()}
+        for name in lists:
+            parts[_LIST + name] = ""
+        parts[_SHOWN] = ""
+        if etag:
+            parts[_ETAG] = bare_etag(etag)
+        return parts
 
 
 def _update(parts: Mapping[str, str], version: "ReadVersion") -> None:
@@ -222,7 +234,7 @@ def _update_links(targets: Mapping[str, str | None], version: "ReadVersion") -> 
 
 def _compare(version: "ReadVersion", scope: Scope, row: BackendRow) -> RowVersion:
     names = [name for name in {**scope.type.properties, **row.values} if version.has(name)]
-    current = _parts(scope, _decoder(scope)(row.raw, names), None, ())
+    current = _PartTexts(scope).row(_decoder(scope)(row.raw, names))
     relinked = [
         name
         for name, target in _links(scope, row.nested).items()
@@ -241,5 +253,6 @@ def _add_released(version: "ReadVersion", scope: Scope, record: bytes) -> None:
     """Add the parts that were last read before the upgrade from the first release, which kept raw rows."""
     raw, etag, lists, _ = jsonio.decode(record)
     if raw is not None:
-        parts = _parts(scope, _decoder(scope)(raw, raw), None if version.has(_SHOWN) else etag, lists)
+        etag = None if version.has(_SHOWN) else etag
+        parts = _PartTexts(scope).row(_decoder(scope)(raw, raw), etag, lists)
         version.update({part: text for part, text in parts.items() if not version.has(part)})

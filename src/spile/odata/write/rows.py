@@ -2,10 +2,11 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from spile.odata import edm
 from spile.odata.model import ACTIVE, Model, Navigation, Property, StructuredType
@@ -22,6 +23,7 @@ _AUDIT_FIELD = re.compile(
     r"(?:last_?)?(?:created?|creation|modified|changed?|updated?)(?:_?(?:at|on|by|date|time|user))+", re.I
 )
 
+Convert = Callable[[Any], Any]
 RowId = tuple[Any, ...] | None  # unique within a service; None for a draft or an incomplete key
 ExpandTree = Mapping[str, "ExpandTree"]  # the navigations that a read expands
 
@@ -145,34 +147,59 @@ def link_text(target: Scope, raw: RawRow, name: str) -> str | None:
 def key_of(scope: Scope, raw: RawRow) -> Key:
     """The decoded key fields that a raw row holds."""
     key = {}
-    for name in scope.type.keys:
-        if name in scope.type.properties and (value := raw.get(name)) is not None:
-            decode = edm.decoder(scope.model, scope.type.properties[name])
+    for name, decode in _key_fields(scope).decoders:
+        if (value := raw.get(name)) is not None:
             key[name] = decode(value) if decode else value
     return key
 
 
 def row_identity(scope: Scope, values: Mapping[str, Any]) -> tuple[Any, ...]:
     """The comparable key values that tell a row from its siblings, however its key is spelled."""
-    fields = scope.type.properties
-    names = [name for name in identifying_keys(scope.type) if name in fields]
-    return tuple(comparable_key(scope.model, fields[name], values.get(name)) for name in names)
+    return tuple([comparable(values.get(name)) for name, comparable in _key_fields(scope).identifying])
+
+
+class _KeyFields(NamedTuple):
+    """The key fields of a type with their conversions, which are looked up once and not for each row."""
+
+    decoders: list[tuple[str, Convert | None]]
+    identifying: list[tuple[str, Convert]]
+
+
+def _key_fields(scope: Scope) -> _KeyFields:
+    model, fields, fact = scope.model, scope.type.properties, ("key fields", scope.type.name)
+    found: _KeyFields | None = model.derived_facts.get(fact)
+    if found is None:
+        identifying = [name for name in identifying_keys(scope.type) if name in fields]
+        found = model.derived_facts[fact] = _KeyFields(
+            [(name, edm.decoder(model, fields[name])) for name in scope.type.keys if name in fields],
+            [(name, _to_comparable_key(model, fields[name])) for name in identifying],
+        )
+    return found
 
 
 def comparable_key(model: Model, prop: Property, value: Any) -> Any:
     """A value in a form that all its spellings share."""
+    return _to_comparable_key(model, prop)(value)
+
+
+def _to_comparable_key(model: Model, prop: Property) -> Convert:
+    comparable = _to_comparable(model, prop)
+    if not prop.digits:
+        return comparable
     # SAP pads an item number such as `10` with zeros, and reads both spellings as one.
-    padded = prop.digits and isinstance(value, str)
-    return value.lstrip("0") if padded else _comparable(model, prop, value)
+    return lambda value: value.lstrip("0") if isinstance(value, str) else comparable(value)
 
 
-def _comparable(model: Model, prop: Property, value: Any) -> Any:
-    if value is None or value == "NaN":
-        return value
-    try:
-        return edm.sort_key(model, prop)(value)
-    except edm.CONVERSION_ERRORS:
-        return value
+def _to_comparable(model: Model, prop: Property) -> Convert:
+    sort_key = edm.sort_key(model, prop)
+
+    def comparable(value: Any) -> Any:
+        try:
+            return value if value is None or value == "NaN" else sort_key(value)
+        except edm.CONVERSION_ERRORS:
+            return value
+
+    return comparable
 
 
 def same_value(model: Model, prop: Property, one: Any, other: Any) -> bool:
@@ -183,12 +210,23 @@ def same_value(model: Model, prop: Property, one: Any, other: Any) -> bool:
         )
     if prop.type in model.types and isinstance(one, dict) and isinstance(other, dict):
         return not _differing(model, prop.type, one, other)
-    return bool(_comparable(model, prop, one) == _comparable(model, prop, other))
+    comparable = _to_comparable(model, prop)
+    return bool(comparable(one) == comparable(other))
 
 
 def field_text(scope: Scope, name: str, value: Any) -> str:
     """A field's value as a text that is the same for equal values, however the service spells them."""
-    return canonical_text(_comparable_tree(scope.model, scope.type.properties.get(name), value))
+    return to_field_text(scope, name)(value)
+
+
+def to_field_text(scope: Scope, name: str) -> Callable[[Any], str]:
+    """The function that gives `field_text` for the values of one field."""
+    model, prop = scope.model, scope.type.properties.get(name)
+    if prop is None or prop.type in ("Edm.String", "Edm.Date"):
+        return canonical_text
+    is_nested = prop.collection or prop.type in model.types
+    comparable = partial(_comparable_tree, model, prop) if is_nested else _to_comparable(model, prop)
+    return lambda value: canonical_text(comparable(value))
 
 
 def _comparable_tree(model: Model, prop: Property | None, value: Any) -> Any:
@@ -199,19 +237,19 @@ def _comparable_tree(model: Model, prop: Property | None, value: Any) -> Any:
     if prop.type in model.types and isinstance(value, dict):
         fields = model.types[prop.type].properties
         return {name: _comparable_tree(model, fields.get(name), each) for name, each in value.items()}
-    return _comparable(model, prop, value)
+    return _to_comparable(model, prop)(value)
 
 
 def canonical_text(value: Any) -> str:
     """A text that is the same for equal comparable values. A null member counts as one that is left out."""
     if value is None or isinstance(value, str):
         return repr(value)
-    if isinstance(value, Decimal | int) and not isinstance(value, bool):
-        return str(Decimal(value or 0).normalize(_EXACT))
+    if isinstance(value, (Decimal, int)) and not isinstance(value, bool):
+        return str(_EXACT.normalize(value or 0))
     if isinstance(value, dict):
         members = (f"{name!r}:{canonical_text(each)}" for name, each in value.items() if each is not None)
         return f"{{{','.join(sorted(members))}}}"
-    return f"[{','.join(map(canonical_text, value))}]" if isinstance(value, list | tuple) else repr(value)
+    return f"[{','.join(map(canonical_text, value))}]" if isinstance(value, (list, tuple)) else repr(value)
 
 
 def differing_fields(scope: Scope, expected: Mapping[str, Any], actual: Mapping[str, Any]) -> list[str]:
