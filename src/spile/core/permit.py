@@ -1,22 +1,16 @@
 """The gate's permission to change a backend. Without it `connect` sends no write."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 
 from spile.errors import SpileError
+from spile.util.context_values import ContextValue
 
 _granted: ContextVar[bool] = ContextVar("write_permit", default=False)
 
 
-@contextmanager
-def write_permit(granted: bool = True) -> Iterator[None]:
+def write_permit(granted: bool = True) -> ContextValue:
     """Grant or withdraw the permit for the current task and those that it starts."""
-    token = _granted.set(granted)
-    try:
-        yield
-    finally:
-        _granted.reset(token)
+    return ContextValue(_granted, granted)
 
 
 def require_write_permit() -> None:

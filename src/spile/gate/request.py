@@ -1,7 +1,6 @@
 """A call as the gate receives it, and the outer call that it may be nested in."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from spile.core.caller import Caller
 from spile.core.plan import Plan, RowAllowance, ToolClient, Touch
 from spile.core.system_identity import SystemIdentity
+from spile.util.context_values import ContextValue
 
 TouchCheck = Callable[[Iterable[Touch]], None]
 RequestKind = Literal["tool", "resource", "prompt", "check"]
@@ -77,14 +77,9 @@ _outer: ContextVar[OuterCall | None] = ContextVar("outer_call", default=None)
 outer_call = _outer.get
 
 
-@contextmanager
-def as_outer_call(call: OuterCall) -> Iterator[None]:
+def as_outer_call(call: OuterCall) -> ContextValue:
     """Make `call` the outer call of every call that starts inside the block."""
-    token = _outer.set(call)
-    try:
-        yield
-    finally:
-        _outer.reset(token)
+    return ContextValue(_outer, call)
 
 
 def is_inside_write() -> bool:

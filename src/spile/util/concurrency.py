@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 from cachetools import TLRUCache
 
 from spile.errors import SpileError
+from spile.util.context_values import ContextValue
 
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
@@ -21,14 +21,9 @@ _RENEW_EARLY_SECONDS = 60
 _current_call: ContextVar[Hashable | None] = ContextVar("current_call", default=None)
 
 
-@contextmanager
-def call_scope(call: Hashable | None) -> Iterator[None]:
+def call_scope(call: Hashable | None) -> ContextValue:
     """Count the requests of this block, and of the tasks that it starts, as those of one call."""
-    token = _current_call.set(call)
-    try:
-        yield
-    finally:
-        _current_call.reset(token)
+    return ContextValue(_current_call, call)
 
 
 def current_call() -> Hashable | None:

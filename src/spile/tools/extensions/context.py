@@ -1,8 +1,7 @@
 """The `Context` that an extension gets: its caller, and calls to other tools through the gate."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from spile.errors import SpileError
 from spile.gate.request import GateRequest, RequestKind
 from spile.tools.definition import Tool, ToolCall, ToolDispatcher
 from spile.util import jsonio
+from spile.util.context_values import ContextValue
 
 MAX_CALL_DEPTH = 20
 _depth: ContextVar[int] = ContextVar("extension_call_depth", default=0)
@@ -134,16 +134,11 @@ def to_plain(value: Any) -> Any:
     return msgspec.to_builtins(value, str_keys=True, enc_hook=dump_model)
 
 
-@contextmanager
-def _nested_call(tool: str) -> Iterator[None]:
+def _nested_call(tool: str) -> ContextValue:
     if _depth.get() >= MAX_CALL_DEPTH:
         raise SpileError(
             "too_large",
             f"Extensions are {MAX_CALL_DEPTH} calls deep at {tool}. "
             "To run the tool that was replaced, use ctx.previous instead of ctx.call.",
         )
-    token = _depth.set(_depth.get() + 1)
-    try:
-        yield
-    finally:
-        _depth.reset(token)
+    return ContextValue(_depth, _depth.get() + 1)
