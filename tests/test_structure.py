@@ -37,7 +37,7 @@ def imported_names(module: ParsedModule, known: Collection[str]) -> Iterator[str
             for each in node.names:
                 yield f"{source}.{each.name}" if f"{source}.{each.name}" in known else source
         elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(
-            ("import_module", "lazy_planner")
+            ("import_module", "import_in_thread", "lazy_planner")
         ):
             yield from (str(each.value) for each in node.args[:1] if isinstance(each, ast.Constant))
 

@@ -23,3 +23,12 @@ def test_the_threshold_grows_with_the_running_calls_and_falls_once_their_peak_is
     with threshold:
         pass
     assert gc.get_threshold() == (for_one, *older)
+
+
+def test_full_collections_are_rarer_until_the_last_running_call_ends():
+    threshold = garbage_collection.GcThreshold()
+    with threshold:
+        with threshold:
+            pass
+        beside_a_call = gc.get_threshold()[2]
+    assert beside_a_call > gc.get_threshold()[2]

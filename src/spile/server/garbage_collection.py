@@ -7,8 +7,11 @@ searched. A high fixed threshold would instead keep the garbage of hundreds of c
 import gc
 import time
 
-_THRESHOLD_PER_CALL = gc.get_threshold()[0]
+_THRESHOLD_PER_CALL, _MIDDLE_THRESHOLD, _FULL_THRESHOLD = gc.get_threshold()
 _THRESHOLD_WITHIN_CALL = 20_000  # until a call ends: thousands of rows are live, and no garbage yet
+# A full collection holds up every call while it searches a large call's rows, so it waits until none runs.
+# A server that is never idle still collects, only less often.
+_FULL_THRESHOLD_WITHIN_CALL = 20 * _FULL_THRESHOLD
 # Calls end in waves, and a threshold that fell with each wave would start a collection each time.
 _PEAK_SECONDS = 1
 
@@ -25,8 +28,12 @@ class GcThreshold:
         now = time.monotonic()
         if self._running >= self._peak or now - self._peak_time > _PEAK_SECONDS:
             self._peak, self._peak_time = self._running, now
-        gc.set_threshold(max(_THRESHOLD_PER_CALL * self._peak, _THRESHOLD_WITHIN_CALL))
+        self._set(max(_THRESHOLD_PER_CALL * self._peak, _THRESHOLD_WITHIN_CALL))
 
     def __exit__(self, *error: object) -> None:
         self._running -= 1
-        gc.set_threshold(_THRESHOLD_PER_CALL * self._peak)
+        self._set(_THRESHOLD_PER_CALL * self._peak)
+
+    def _set(self, threshold: int) -> None:
+        full = _FULL_THRESHOLD_WITHIN_CALL if self._running else _FULL_THRESHOLD
+        gc.set_threshold(threshold, _MIDDLE_THRESHOLD, full)

@@ -39,10 +39,8 @@ class SqlResult:
 
     async def rows(self, skip: int, size: int) -> list[Row]:
         """Some of the rows, as canonical values."""
-        names = [each.name for each in self.columns]
-        return [
-            dict(zip(names, row, strict=True)) for row in zip(*await self.values(skip, size), strict=True)
-        ]
+        names, rows = [each.name for each in self.columns], zip(*await self.values(skip, size), strict=True)
+        return await asyncio.to_thread(lambda: [dict(zip(names, row, strict=True)) for row in rows])
 
     async def values(self, skip: int, size: int) -> list[Sequence[Any]]:
         """The same as `rows`, as the values of each column. Empty if there are no such rows."""

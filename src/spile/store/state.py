@@ -6,12 +6,12 @@ import hmac
 import secrets
 from contextlib import suppress
 from functools import cached_property
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from spile.errors import SetupError, SpileError
 from spile.settings.schema import Settings
 from spile.store.private_files import local_key
+from spile.util.imports import import_in_thread
 
 if TYPE_CHECKING:
     from spile.store.bookmarks import BookmarkFiles
@@ -62,7 +62,7 @@ class StateStore:
     async def import_database(self) -> None:
         """Import the database modules in a thread, as that takes long enough to hold up other calls."""
         if self._database is None:
-            await asyncio.to_thread(import_module, "spile.store.database")
+            await import_in_thread("spile.store.database")
 
     def start_opening(self) -> asyncio.Task[None]:
         """Begin to load and open the database, which a call will need once its backend has answered."""

@@ -2,8 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from importlib import import_module
 from typing import Any, Protocol
 
 from spile.core.caller import Caller
@@ -11,6 +9,7 @@ from spile.core.plan import Answer, Plan, RowAllowance, ToolClient, Touch
 from spile.gate.request import NO_APPROVAL, ApprovalDefaults, ApprovedListLookup, GateRequest, RequestKind
 from spile.tools.arguments import Argument, Arguments
 from spile.tools.workspace import Workspace
+from spile.util.imports import import_in_thread
 
 
 class ToolDispatcher(Protocol):
@@ -109,10 +108,8 @@ class ToolRegistry:
 def lazy_planner(module: str, name: str = "plan") -> Callable[[ToolCall, Arguments], Awaitable[Plan]]:
     """Return a planner that imports its module on the first call, so that listing the tools stays quick."""
 
-    load = cache(import_module)
-
-    def plan(call: ToolCall, arguments: Arguments) -> Awaitable[Plan]:
-        planned: Awaitable[Plan] = getattr(load(module), name)(call, arguments)
+    async def plan(call: ToolCall, arguments: Arguments) -> Plan:
+        planned: Plan = await getattr(await import_in_thread(module), name)(call, arguments)
         return planned
 
     return plan

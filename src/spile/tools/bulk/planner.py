@@ -34,6 +34,7 @@ _REPEATED = {
 
 async def plan(call: ToolCall, arguments: Arguments) -> Plan:
     given = {name: value for name, value in arguments.items() if value}
+    await call.workspace.store.import_database()
     if "changeId" in given:
         if others := sorted(given.keys() & {"file", "sql", "preview"}):
             raise invalid_argument(others[0], f"Give changeId alone, without {others[0]}.")
