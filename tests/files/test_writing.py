@@ -76,6 +76,13 @@ async def test_hard_values_come_back_unharmed(files, name):
     await assert_round_trip(files, name, HARD)
 
 
+async def test_a_parquet_file_of_many_batches_keeps_their_order(files, monkeypatch):
+    monkeypatch.setattr("spile.files.caller_files.BATCH_ROWS", 2)
+    table = {"Int32": list(range(25)), "Decimal": [*["1"] * 24, "0.125"]}
+    await save(files, "a.parquet", table)
+    await assert_round_trip(files, "a.parquet", table)
+
+
 @pytest.mark.parametrize("name", ["a.xlsx", "a.csv"])
 @pytest.mark.parametrize("seed", range(3))
 async def test_generated_values_come_back_unharmed(files, name, seed):

@@ -109,6 +109,8 @@ class ParquetWriter(FileWriter):
     def __init__(self, columns: Sequence[Column], scratch: Path) -> None:
         super().__init__(columns, scratch)
         self._longest_line = 1 << 20
+        # A file for each batch, as DuckDB holds much of a long one in memory. The first stays empty.
+        self._parts = [self.rows_path]
         self._scales = {index: 0 for index, column in enumerate(columns) if column.type == "Edm.Decimal"}
 
     def write(self, batch: Batch) -> None:
@@ -119,7 +121,8 @@ class ParquetWriter(FileWriter):
             )
         line = jsonio.encode({"cells": texts}) + b"\n"
         self._longest_line = max(self._longest_line, len(line))
-        self.rows_file.buffer.write(line)
+        self._parts.append(self.rows_path.with_suffix(f".{len(self._parts)}"))
+        self._parts[-1].write_bytes(line)
 
     def finish(self) -> Path:
         import duckdb
@@ -133,7 +136,7 @@ class ParquetWriter(FileWriter):
         with duckdb.connect(config={"threads": 1, "temp_directory": str(rows.parent)}) as engine:
             engine.execute("SET TimeZone = 'UTC'")
             table = engine.read_json(
-                str(rows),
+                list(map(str, self._parts)),
                 columns={"cells": "VARCHAR[][]"},
                 format="newline_delimited",
                 maximum_object_size=self._longest_line,
