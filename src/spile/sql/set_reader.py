@@ -1,6 +1,6 @@
 """The reads of one set for a statement: its size, and then its rows, its leading rows or its totals."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from math import inf
@@ -59,7 +59,7 @@ class SetReader:
         self.size: float | None = None  # how many rows the read that comes, or that runs, has to expect
         self.size_is_recalled = False  # from an earlier statement, so that it may guide but not refuse
         self.on_size: Callable[[], None] = lambda: None
-        self._capabilities = table.open_source().capabilities
+        self._small_lists = table.open_source().capabilities.small_lists
         self.notes: list[str] = []
         self.leading: LeadingRows | None = None
         self.totals: PartialTotals | None = None
@@ -96,11 +96,7 @@ class SetReader:
     @property
     def was_small(self) -> bool:
         """Whether the set was last read whole, and took only a small part of `max_scan_rows`."""
-        return self._capabilities.get(self._size_capability, False)
-
-    @property
-    def _size_capability(self) -> Hashable:
-        return "few rows", self.table.location.address
+        return self.table.location.address in self._small_lists
 
     @property
     def is_complete(self) -> bool:
@@ -197,7 +193,7 @@ class SetReader:
         With `only_if_small`, a large set gives None after its first page, and has its `size`.
         """
         if not (keys or self.is_filtered):
-            self._capabilities.pop(self._size_capability, None)
+            self._small_lists.discard(self.table.location.address)
         sources = self.sources(keys)
         for source in sources:
             source.max_scan_rows = self._budget.small if only_if_small else self._budget.limit
@@ -225,7 +221,7 @@ class SetReader:
             condition = all_of(Filter(model, join("or", self._own.values())))
             self.notes += empty_result_hints(model, condition, in_sql=True)
         if not (keys or self.is_filtered or self.totals or self.leading) and self.size <= self._budget.small:
-            self._capabilities[self._size_capability] = True
+            self._small_lists.add(self.table.location.address)
         return buffer
 
     async def _read(self, sources: Sequence[RowSource]) -> TableBuffer:

@@ -5,6 +5,7 @@ from random import Random
 from spile.odata.edmx import parse_model
 from spile.odata.filter import build_filter
 from spile.odata.paths import Scope
+from spile.odata.read.capabilities import Capabilities
 from spile.odata.read.list_selection import ListFields, list_selection
 from spile.odata.read.ordering import parse_order
 from spile.odata.read.source import RowSource
@@ -28,7 +29,9 @@ METADATA = f"""
 def plan(model, seed):
     choose = Random(seed).choice
     scope = Scope.of(model, model.sets[choose("AB")])
-    source = RowSource(None, scope, "", {}, 0, filter=choose([None, build_filter(scope, "F29 eq 'x'")]))
+    source = RowSource(
+        None, scope, "", Capabilities(), 0, filter=choose([None, build_filter(scope, "F29 eq 'x'")])
+    )
     fields = ListFields(choose([(), ["F1"]]), choose([(), ["parent"]]), choose([False, True]), seed % 2 == 0)
     selection = list_selection(source, fields, parse_order(scope, choose([None, "F28"])))
     wider = selection.with_paths(scope.paths_of(choose([["F27"], ["F26", "ID"]])))

@@ -52,15 +52,15 @@ def _dimensions(source: RowSource) -> list[Path]:
 
 async def _is_summed(source: RowSource, measure: AggregateColumn) -> bool:
     """Whether the service sums this measure. Metadata does not say, but only a sum equals its parts."""
-    capability = "sums", measure.field.name
-    if capability not in source.capabilities:
+    sums, name = source.capabilities.sums, measure.field.name
+    if name not in sums:
         is_sum = None
         with suppress(BackendError, *edm.CONVERSION_ERRORS):
             is_sum = await _equals_its_parts(source, measure)
         if is_sum is None and source.filter:  # other rows may show it
             return True
-        source.capabilities[capability] = is_sum is not False
-    return source.capabilities[capability]
+        sums[name] = is_sum is not False
+    return sums[name]
 
 
 async def _equals_its_parts(source: RowSource, measure: AggregateColumn) -> bool | None:

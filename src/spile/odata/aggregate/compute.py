@@ -7,18 +7,17 @@ from dataclasses import replace
 from spile.odata.aggregate.analytical import extra_dimensions
 from spile.odata.aggregate.pushdown import (
     PushdownFailed,
-    apply_capability,
+    apply_shape,
     can_push,
     push_down,
     record_failure,
 )
 from spile.odata.aggregate.request import Aggregation
 from spile.odata.aggregate.totals import Totals
-from spile.odata.read.capabilities import verifiable_paths
 from spile.odata.read.long_filters import read_page, scan_in_parts
 from spile.odata.read.query import PageQuery
 from spile.odata.read.scan import Progress
-from spile.odata.read.source import RowSource
+from spile.odata.read.source import RowSource, verifiable_paths
 from spile.odata.responses.errors import BackendError
 from spile.odata.selection import Selection
 from spile.util.concurrency import cancel_all
@@ -49,8 +48,8 @@ async def _push_down_verified(
     source: RowSource, aggregation: Aggregation, needed: int, progress: Progress
 ) -> Totals:
     """Push down, and check the rows against the service's count: it may silently drop a filter or groups."""
-    capability = apply_capability(source, aggregation)
-    if not source.may_ignore_options and (source.filter is None or capability in source.capabilities):
+    apply_works, shape = source.capabilities.apply_works, apply_shape(source, aggregation)
+    if not source.may_ignore_options and (source.filter is None or shape in apply_works):
         return await push_down(source, aggregation, needed, progress)
     before, counting = None, asyncio.create_task(_count(source, progress))
     try:
@@ -68,7 +67,7 @@ async def _push_down_verified(
     if before is None and source.may_ignore_options and (source.filter or aggregation.groups):
         source.add_note("In doubt: the service has no exact count of rows to check its totals against.")
     if totals.rows_matched:
-        source.capabilities[capability] = True
+        apply_works[shape] = True
     return totals
 
 

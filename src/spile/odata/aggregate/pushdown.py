@@ -1,7 +1,6 @@
 """Pushdown through V4's `$apply`: the service groups by plain fields; Spile does date parts and averages."""
 
 import asyncio
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import product
@@ -14,6 +13,7 @@ from spile.odata.aggregate.request import AggregateColumn, Aggregation
 from spile.odata.aggregate.totals import Accumulator, Totals, keys_of, rounded, values_of
 from spile.odata.edm.numbers import DOUBLE_DIGITS
 from spile.odata.paths import Path, path_text
+from spile.odata.read.capabilities import ApplyShape
 from spile.odata.read.long_filters import SourceParts, with_parts
 from spile.odata.read.scan import Progress, too_many_rows
 from spile.odata.read.source import RowSource, is_refusal
@@ -32,26 +32,29 @@ class PushdownFailed(Exception):
         self.extent = extent
 
 
-def apply_capability(source: RowSource, aggregation: Aggregation) -> Hashable:
-    """The capability key of this request: a service with `$apply` may still fail for a computed field."""
+def apply_shape(source: RowSource, aggregation: Aggregation) -> ApplyShape:
+    """The fields that a request filters by and the columns that it asks for, without any values."""
     filtered = frozenset(map(path_text, source.filter.paths() if source.filter else ()))
-    return "apply", filtered, frozenset(column.expression for column in aggregation.columns)
+    return filtered, frozenset(column.expression for column in aggregation.columns)
 
 
 async def record_failure(source: RowSource, aggregation: Aggregation, failure: PushdownFailed) -> None:
     """Record what a failed pushdown proves, so that one odd request does not disable it for all."""
+    known = source.capabilities
     if failure.extent != "this time":
-        source.capabilities[apply_capability(source, aggregation)] = False
+        known.apply_works[apply_shape(source, aggregation)] = False
+    if known.has_apply is not None:
+        return
     if failure.extent == "ignored":
-        source.capabilities.setdefault("apply", False)
-    elif failure.extent == "refused" and "apply" not in source.capabilities:
+        known.has_apply = False
+    elif failure.extent == "refused":
         try:
             await source.page({"$apply": "aggregate($count as agg0)"} | source.paging_options(0, 1))
         except SpileError as error:
             if isinstance(error, BackendError) and _refuses(error):
-                source.capabilities["apply"] = False
+                known.has_apply = False
         else:
-            source.capabilities["apply"] = True
+            known.has_apply = True
 
 
 def _refuses(error: BackendError) -> bool:
@@ -62,10 +65,8 @@ def can_push(source: RowSource, aggregation: Aggregation) -> bool:
     """Whether `$apply` is worth trying and would give exact totals."""
     if source.model.version != 4 or source.scope.entity_set.apply_supported is False:
         return False
-    if not all(
-        source.capabilities.get(capability, True)
-        for capability in ("apply", apply_capability(source, aggregation))
-    ):
+    known = source.capabilities
+    if known.has_apply is False or known.apply_works.get(apply_shape(source, aggregation)) is False:
         return False
     # Grouping by a timestamp leaves as many groups as rows.
     if any(group.function and group.family == "datetime" for group in aggregation.groups):
@@ -125,9 +126,9 @@ async def _push_down_parts(
     requests = _requests(totals, distinct_by_value=undeclared or not parts.is_whole)
     # A mock server may serve any product's metadata, so every service has its first totals checked.
     # Only a runtime that declares `$apply` and adds exactly is spared, as it may allow no other method.
-    checked = "plausible", apply_capability(source, aggregation)
+    shape = apply_shape(source, aggregation)
     spared = source.scope.entity_set.apply_supported and source.model.dialect.exact_decimal_totals
-    bounded = undeclared or not (spared or source.capabilities.get(checked))
+    bounded = undeclared or not (spared or shape in source.capabilities.plausible_totals)
     bounds = bounds_of(totals, requests[0].accumulators) if bounded else []
     requests[0].accumulators += bounds
     await _fetch(parts, totals, requests, needed, progress)
@@ -136,9 +137,9 @@ async def _push_down_parts(
     if source.may_ignore_options and not totals.partial:
         for column in doubtful_totals(totals):
             await _fetch_again(parts, totals, column, progress)
-    source.capabilities["apply"] = True
+    source.capabilities.has_apply = True
     if totals.rows_matched > len(totals.keys):  # a group of one row shows nothing
-        source.capabilities[checked] = True
+        source.capabilities.plausible_totals.add(shape)
     return totals
 
 

@@ -13,6 +13,7 @@ from spile.odata.bulk.attempt import RowAttempt, concerns_all_rows, row_version
 from spile.odata.bulk.records import RowState
 from spile.odata.model import ACTIVE
 from spile.odata.paths import Scope
+from spile.odata.read.capabilities import Capabilities
 from spile.odata.read.source import RowSource
 from spile.odata.responses.payload import ResponsePage
 from spile.odata.urls import parse_key, row_address, url_segment
@@ -75,7 +76,8 @@ async def newest_rows(context: WriteContext, scope: Scope, count: int) -> Newest
 
 
 def _source(context: WriteContext, scope: Scope) -> RowSource:
-    return RowSource(context.session, scope, url_segment(scope.entity_set.name), {}, _MAX_NEWEST_ROWS)
+    address = url_segment(scope.entity_set.name)
+    return RowSource(context.session, scope, address, Capabilities(), _MAX_NEWEST_ROWS)
 
 
 async def _highest_first(source: RowSource, options: dict[str, str]) -> ResponsePage | None:

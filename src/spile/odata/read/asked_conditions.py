@@ -101,7 +101,7 @@ def _search(source: RowSource, text: str, fields: list[PathStep], safe: bool) ->
             target="search",
             valid_options=names[:12],
         )
-    lowered = model.dialect.tolower_function and source.capabilities.get("tolower", True)
+    lowered = model.dialect.tolower_function and source.capabilities.takes_tolower
     if not lowered:
         source.notes.append("search was matched as typed, in lower case, in upper case and with capitals.")
 
@@ -131,10 +131,10 @@ async def with_search_fallback(
         refused = error.code == "too_large" or (isinstance(error, BackendError) and is_refusal(error))
         if not (refused and source.may_ignore_options and "tolower(" in source.filter_text()):
             raise
-    source.capabilities["tolower"] = False
+    source.capabilities.takes_tolower = False
     try:
         apply_again()
         return await read()
     except SpileError:
-        source.capabilities.pop("tolower", None)  # it was not the cause
+        source.capabilities.takes_tolower = True  # it was not the cause
         raise

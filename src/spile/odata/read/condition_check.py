@@ -17,11 +17,11 @@ from spile.odata.filter import Filter, all_of, check_restrictions
 from spile.odata.filter.tree import ORDERINGS, Node
 from spile.odata.filter.variants import narrowed, negated, widened
 from spile.odata.paths import Path, path_text
-from spile.odata.read.capabilities import verifiable_paths
+from spile.odata.read.capabilities import SEARCH
 from spile.odata.read.filter_terms import Condition, TextSearch, conditions_of
 from spile.odata.read.local_filter import LocalFilter
 from spile.odata.read.ordering import Row
-from spile.odata.read.source import SAMPLE_ROWS, Probe, RowSource, list_options
+from spile.odata.read.source import SAMPLE_ROWS, Probe, RowSource, list_options, verifiable_paths
 from spile.odata.responses.payload import ResponsePage
 from spile.odata.selection import Selection
 
@@ -183,7 +183,7 @@ class ConditionCheck:
     async def _check_search(self, selection: Selection, search: TextSearch, rows: Sequence[Row]) -> None:
         """A service may search more text than its rows show, or inexactly. But it cannot find nonsense."""
         capabilities = self.asked.capabilities
-        if capabilities.get("search") or all(map(search.matches, rows)):
+        if capabilities.searches or all(map(search.matches, rows)):
             return
         if (page := await self.search_for_nothing(selection, search)) is None:
             self._doubt(
@@ -192,12 +192,12 @@ class ConditionCheck:
         elif page.rows:
             self._found[search] = "ignored"
         else:
-            capabilities["search"] = True
+            capabilities.searches = True
 
     async def search_for_nothing(self, selection: Selection, search: TextSearch) -> ResponsePage | None:
         page = await self.source.probe(*self.search_probe(selection, search))
         if page and not page.rows:
-            self.source.capabilities["counts", "search"] = not page.count
+            self.source.capabilities.count_applies[SEARCH] = not page.count
         return page
 
     def search_probe(self, selection: Selection, search: TextSearch) -> Probe:
@@ -206,10 +206,10 @@ class ConditionCheck:
 
     async def _check_operator(self, selection: Selection, condition: Condition, rows: Sequence[Row]) -> None:
         """Look for code that reads one value of a list or range as `eq`. It loses rows, and the rest fit."""
-        capabilities, capability = self.asked.capabilities, ("reads", condition.shape)
+        reads_operator = self.asked.capabilities.reads_operator
         if condition.varies_in(rows):
-            capabilities[capability] = True
-        known = capabilities.get(capability)
+            reads_operator[condition.shape] = True
+        known = reads_operator.get(condition.shape)
         if known or (not rows and known is False and self._leave_out(condition)):
             return
         if not rows:
@@ -226,14 +226,14 @@ class ConditionCheck:
         if (wider := next((each for each in variants if each.outcomes(rows[0]) == {True}), None)) is None:
             return
         source = self.source_with(condition, wider)
-        page = await source.probe(capability, list_options(source, selection))
+        page = await source.probe(("reads", condition.shape), list_options(source, selection))
         if page is None:
             note = (
                 f"In doubt: every row has one value of {condition.label}, and the service may read no other."
             )
             self._doubt(condition, note)
         elif page.rows:
-            capabilities[capability] = True
+            reads_operator[condition.shape] = True
         elif not self._leave_out(condition):
             message = (
                 f"The service reads only one value of {condition.label}. Ask for one value per call, with eq."
@@ -250,7 +250,7 @@ class ConditionCheck:
         if not self._may_send(self._without(joined)):
             return False
         self._found |= dict.fromkeys(joined, "misread")
-        self.asked.capabilities["reads", condition.shape] = False
+        self.asked.capabilities.reads_operator[condition.shape] = False
         return True
 
     async def _find_ignored(
@@ -269,7 +269,7 @@ class ConditionCheck:
             excluded = excluded and not condition.is_blank_in(wrong) and condition.contradicts(wrong[0])
             if excluded and len(wrong) == len(rows) and self._leave_out(condition):
                 continue
-            known = capabilities.get(("applies", condition.shape)) is False and condition.varies_in(wrong)
+            known = capabilities.applies.get(condition.shape) is False and condition.varies_in(wrong)
             if known or (excluded and len(wrong) < len(rows)):
                 self._found[condition] = "ignored"
             else:
@@ -291,7 +291,7 @@ class ConditionCheck:
         for condition, ignored in zip(sample_rows, are_ignored, strict=True):
             if ignored:
                 self._found[condition] = "ignored"
-                capabilities["applies", condition.shape] = False
+                capabilities.applies[condition.shape] = False
             elif condition in questioned:
                 shown = "come back with that field blank" if condition in blank else "show other values"
                 why = (
@@ -358,7 +358,7 @@ def _unread_note(condition: Condition) -> str:
 
 def withdraw_settled_doubts(source: RowSource) -> None:
     """Take back what an empty part of a filter left in doubt, where the rows of another part settled it."""
-    settled = [each for each in conditions_of(source) if source.capabilities.get(("reads", each.shape))]
+    settled = [each for each in conditions_of(source) if source.capabilities.reads_operator.get(each.shape)]
     _withdraw_unread_notes(source, settled)
 
 

@@ -9,11 +9,11 @@ from itertools import product
 
 from spile.odata.filter.tree import ORDERINGS
 from spile.odata.paths import path_text
-from spile.odata.read.capabilities import verifiable_paths
+from spile.odata.read.capabilities import SEARCH, Shape
 from spile.odata.read.condition_check import ConditionCheck
 from spile.odata.read.filter_terms import Condition
 from spile.odata.read.ordering import Row, Sort
-from spile.odata.read.source import SAMPLE_ROWS, Probe, list_options
+from spile.odata.read.source import SAMPLE_ROWS, Probe, list_options, verifiable_paths
 from spile.odata.selection import Selection
 
 
@@ -26,9 +26,9 @@ class ConditionProofs:
     def forget(self) -> None:
         """Have the conditions that the service was seen to apply proven again."""
         capabilities = self._check.asked.capabilities
-        for proof in product(("applies", "counts"), self._shapes):
-            if capabilities.get(proof):
-                del capabilities[proof]
+        for proofs, shape in product((capabilities.applies, capabilities.count_applies), self._shapes):
+            if proofs.get(shape):
+                del proofs[shape]
 
     def unproven(self, row: Row, complete: bool) -> list[Condition]:
         """The conditions that decide about rows or fields not in hand, and are not known to be applied."""
@@ -36,7 +36,7 @@ class ConditionProofs:
         return [
             each
             for each in (self._check.conditions if source.may_ignore_options else ())
-            if not source.capabilities.get(("applies", each.shape))
+            if not source.capabilities.applies.get(each.shape)
             if not (complete and each.is_shown_in(row))
             if self._can_be_proven(each)
         ]
@@ -56,16 +56,17 @@ class ConditionProofs:
 
     def likely_probes(self, selection: Selection, sorts: Sequence[Sort]) -> list[Probe]:
         """The probes that a first page will need if rows follow it, on each condition's first use."""
-        source = self._check.asked
+        known = self._check.asked.capabilities
         probes = [
             self._variant_probe(each, variant, selection, sorts, 0)[0]
             for each in self._check.conditions
-            if source.is_first_use(("applies", each.shape)) and self._can_be_proven(each)
+            if each.shape not in known.applies and known.is_first_use(("applies", each.shape))
+            if self._can_be_proven(each)
             if each.operator != "ne"  # its variant takes a row's own value
             if not each.is_yes_or_no  # its variant may take in most of a table, too much to read on a guess
             if (variant := self._check.variant_excluding(each, _row_at_bound(each)))
         ]
-        if self._check.search and source.is_first_use(("counts", "search")):
+        if self._check.search and SEARCH not in known.count_applies and known.is_first_use(SEARCH):
             probes.append(self._check.search_probe(selection, self._check.search))
         return probes
 
@@ -101,14 +102,14 @@ class ConditionProofs:
         in_doubt = self._check.is_in_doubt(condition)  # then rows contradict a variant as they do it
         if not in_doubt and any(variant.contradicts(selection.decode(raw)) for raw in page.rows):
             return False
-        capabilities[probe.name] = True
-        capabilities["counts", condition.shape] = unseen or not count or page.count != count
+        capabilities.applies[condition.shape] = True
+        capabilities.count_applies[condition.shape] = unseen or not count or page.count != count
         return True
 
     async def search_is_applied(self, selection: Selection, complete: bool) -> bool | None:
         """Whether the service searches, and so also in the rows not in hand; None if unknown."""
         capabilities = self._check.asked.capabilities
-        proven = complete or not self._check.asked.may_ignore_options or ("counts", "search") in capabilities
+        proven = complete or not self._check.asked.may_ignore_options or SEARCH in capabilities.count_applies
         if not self._check.search or proven:
             return True
         page = await self._check.search_for_nothing(selection, self._check.search)
@@ -117,20 +118,21 @@ class ConditionProofs:
     @property
     def all_proven(self) -> bool:
         """Whether the service is known to apply each condition, to its rows and to its count."""
-        known = self._check.asked.capabilities.get
+        known = self._check.asked.capabilities
         return not self._check.search and all(
-            known(("counts", each.shape)) and (each.operator in ("", "eq") or known(("reads", each.shape)))
+            known.count_applies.get(each.shape)
+            and (each.operator in ("", "eq") or known.reads_operator.get(each.shape))
             for each in self._check.conditions
         )
 
     @property
     def count_is_filtered(self) -> bool:
         """False if the inline count was seen to stay the same when a condition changed."""
-        return all(self._check.asked.capabilities.get(("counts", each), True) for each in self._shapes)
+        return all(self._check.asked.capabilities.count_applies.get(each, True) for each in self._shapes)
 
     @property
-    def _shapes(self) -> list[object]:
-        return [*(each.shape for each in self._check.conditions), *(["search"] if self._check.search else [])]
+    def _shapes(self) -> list[Shape]:
+        return [*(each.shape for each in self._check.conditions), *([SEARCH] if self._check.search else [])]
 
 
 def _row_at_bound(condition: Condition) -> Row:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Literal
 
 from spile.errors import SpileError
+from spile.odata.read.capabilities import ListHash
 from spile.odata.read.source import Options, RowSource
 from spile.odata.responses.payload import RawRow, ResponsePage
 
@@ -29,10 +30,11 @@ _ROWS_LOOKED_AHEAD = 200  # some services filter after they page, so that one ro
 
 def inline_count(source: RowSource, page: ResponsePage) -> int | None:
     """The page's count, unless the service is known to count only the rows of a page."""
-    if page.count is None or not source.capabilities.get("inline count", True):
+    known = source.capabilities
+    if page.count is None or not known.counts_beyond_page:
         return None
     if page.count > len(page.rows) and (passed := bisect_left(_COUNT_LIMITS, page.count)):
-        source.capabilities["counts past", _COUNT_LIMITS[passed - 1]] = True
+        known.counts_past = max(known.counts_past, _COUNT_LIMITS[passed - 1])
     return page.count
 
 
@@ -40,12 +42,12 @@ def may_be_capped(source: RowSource, count: int) -> bool:
     """Whether a count is at a limit that the service is not known to count past."""
     if not (source.may_ignore_options and _is_limit(source, count)):
         return False
-    passed = (("counts past", each) for each in _COUNT_LIMITS if each >= count)
-    return not any(map(source.capabilities.get, (*passed, _exact_count(source, count))))
+    known = source.capabilities
+    return known.counts_past < count and _exact_count(source, count) not in known.exact_counts
 
 
 def _is_limit(source: RowSource, count: int) -> bool:
-    return count in _COUNT_LIMITS or ("count stops", count) in source.capabilities
+    return count in _COUNT_LIMITS or count in source.capabilities.count_limits
 
 
 def count_is_surprising(source: RowSource, page: ResponsePage) -> bool:
@@ -55,22 +57,27 @@ def count_is_surprising(source: RowSource, page: ResponsePage) -> bool:
     """
     if not source.may_ignore_options or page.count is None or page.count <= len(page.rows):
         return False
-    known, whole = source.capabilities, ("whole count", source.address, page.count)
+    known, count = source.capabilities, page.count
     if not (conditions := source.conditions()):
-        known[whole] = True
+        known.unfiltered_counts.add((source.address, count))
         return False
-    listed, magnitude = hash((source.address, *conditions.values())), page.count.bit_length()
-    leapt = any(("magnitude", listed, each) in known for each in range(magnitude - 1))
-    leapt = leapt and ("magnitude", listed, magnitude) not in known
-    is_whole = whole in known and (whole, listed) not in known
-    known["magnitude", listed, magnitude] = True
-    if is_whole:
-        known[whole, listed] = True
-    return leapt or is_whole
+    listed, magnitude = _list_hash(source, conditions), count.bit_length()
+    was_far_lower = any((listed, each) in known.count_magnitudes for each in range(magnitude - 1))
+    has_leapt = was_far_lower and (listed, magnitude) not in known.count_magnitudes
+    known.count_magnitudes.add((listed, magnitude))
+    is_like_unfiltered = (source.address, count) in known.unfiltered_counts
+    if is_like_unfiltered and (listed, count) not in known.counts_like_unfiltered:
+        known.counts_like_unfiltered.add((listed, count))
+        return True
+    return has_leapt
 
 
-def _exact_count(source: RowSource, count: int) -> Hashable:
-    return "exact count", count, hash((source.address, *source.conditions().values()))
+def _list_hash(source: RowSource, conditions: Options) -> ListHash:
+    return hash((source.address, *conditions.values()))
+
+
+def _exact_count(source: RowSource, count: int) -> tuple[ListHash, int]:
+    return _list_hash(source, source.conditions()), count
 
 
 def _is_round(number: int) -> bool:
@@ -111,13 +118,13 @@ async def remainder_after(
         repeated = len(later) - len(fresh)
         # Only the page's last rows come again if as many were added before them.
         if repeated and (repeated >= len(shown) or later[:repeated] != shown[-repeated:]):
-            source.capabilities["skip"], after = False, None
+            source.capabilities.skips, after = False, None
         if fresh:
             if count == len(page.rows) and not may_be_capped(source, count):
-                source.capabilities["inline count"] = False
+                source.capabilities.counts_beyond_page = False
             return "more"
     if after and count == seen:
-        source.capabilities[_exact_count(source, seen)] = True
+        source.capabilities.exact_counts.add(_exact_count(source, seen))
         return "none"
     if count is not None:
         alone = await _count_alone(source)
@@ -174,9 +181,9 @@ async def proven_count(
             return count, count
     alone = await _count_alone(source)
     if count and count < seen:
-        source.capabilities["count stops", count] = True
+        source.capabilities.count_limits.add(count)
     if count == len(page.rows) and (alone or 0) > seen:
-        source.capabilities["inline count"] = False
+        source.capabilities.counts_beyond_page = False
     if alone is None or alone < seen:
         return None, count if alone is None else alone
     checked = source.may_ignore_options and (source.conditions() or alone == seen)
@@ -194,7 +201,7 @@ async def _ends_at(source: RowSource, options: Options, count: int) -> bool:
     page = await source.probe("skip", options, count - 1, size=2)
     ends = page is not None and len(page.rows) == 1
     if ends and _is_limit(source, count):
-        source.capabilities[_exact_count(source, count)] = True
+        source.capabilities.exact_counts.add(_exact_count(source, count))
     return ends
 
 

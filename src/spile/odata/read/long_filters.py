@@ -12,14 +12,13 @@ from typing import Any, TypeVar
 from spile.errors import SpileError
 from spile.odata.filter.splitting import MAX_PARTS, split_filter, url_length
 from spile.odata.paths import Path, path_text
-from spile.odata.read.capabilities import verifiable_paths
 from spile.odata.read.condition_check import withdraw_settled_doubts
 from spile.odata.read.local_filter import withdraw_notes_on_empty_parts
 from spile.odata.read.long_pages import SHIFT_NOTE
 from spile.odata.read.ordering import Row, Sort, merge_sorted, parse_order, tie_breakers
 from spile.odata.read.query import PageQuery, QueryPage
 from spile.odata.read.scan import AnySink, Progress, scan, too_many_rows
-from spile.odata.read.source import RowSource, identity_fields, row_identifier
+from spile.odata.read.source import RowSource, identity_fields, row_identifier, verifiable_paths
 from spile.odata.responses.errors import BackendError
 from spile.odata.responses.payload import RawRow
 from spile.odata.selection import Selection
@@ -57,7 +56,8 @@ class SourceParts:
 async def with_parts(source: RowSource, read: Callable[[SourceParts], Awaitable[Result]]) -> Result:
     """Call `read` with parts that fit into a URL, and again with shorter ones if the service refuses them."""
     length = url_length(source.filter) if source.filter else 0
-    limits = [each for each in _FILTER_LENGTHS[:-1] if source.capabilities.get(("filter length", each), True)]
+    refused = source.capabilities.refused_filter_lengths
+    limits = [each for each in _FILTER_LENGTHS[:-1] if each not in refused]
     limits.append(_FILTER_LENGTHS[-1])
     while True:
         parts = _split(source, limits[0]) if length > limits[0] else SourceParts(source, [source])
@@ -73,7 +73,7 @@ async def with_parts(source: RowSource, read: Callable[[SourceParts], Awaitable[
             limits = [each for each in limits if each < sent]
             if unsplittable or not limits:
                 raise _too_long(error.status, length) from None
-            source.capabilities.update({("filter length", n): False for n in _FILTER_LENGTHS if n >= sent})
+            refused.update(each for each in _FILTER_LENGTHS if each >= sent)
         else:
             source.notes[:] = dict.fromkeys(source.notes)
             if not parts.is_whole:

@@ -17,7 +17,6 @@ from spile.odata.selection import Selection
 from spile.util.concurrency import cancel_all
 
 SHIFT_NOTE = "In doubt: rows changed while this page was read, so some may be missed or repeated. Try again."
-_PARTS_JOIN = "parts join"  # the capability that each part starts where it is asked to
 _MAX_ATTEMPTS = 3
 
 
@@ -26,7 +25,10 @@ class _RowsShifted(Exception):
 
 
 class LongPage:
-    """A read of `size` rows from `skip` on, with their count; of up to `sample` if they come anyway."""
+    """A read of `size` rows from `skip` on, with their count.
+
+    It keeps up to `sample` rows if the service sends them with no further request.
+    """
 
     def __init__(
         self, source: RowSource, selection: Selection, options: Options, skip: int, size: int, sample: int
@@ -34,14 +36,16 @@ class LongPage:
         self._source, self._selection, self._options = source, selection, options
         self._skip, self._size, self._limit = skip, size, max(size, sample)
         self._parts: dict[int, asyncio.Task[ResponsePage | None]] = {}  # by their offset in the page
-        self._shifts: list[object] = []  # the sign of each so far
+        self._shifts: list[object] = []  # for each attempt so far, what showed that rows had shifted
 
     async def read(self) -> ResponsePage:
+        """Read the page, and again if rows shift meanwhile. `_record_shift` limits the attempts."""
         while True:
             with suppress(_RowsShifted):
                 return await self._attempt()
 
     async def _attempt(self) -> ResponsePage:
+        """Read the first part, with further ones beside it if the service is known to cut pages short."""
         source, skip, size, limit = self._source, self._skip, self._size, self._limit
         try:
             if (length := source.page_limit) and length < size:
@@ -65,9 +69,10 @@ class LongPage:
 
     @property
     def _can_join(self) -> bool:
+        """Whether parts can be asked for by their position, which takes paging and a stable order."""
         source = self._source
         can_page = source.can_skip and source.can_top and "$orderby" in self._options
-        return can_page and source.capabilities.get(_PARTS_JOIN, True)
+        return can_page and source.capabilities.parts_join
 
     def _identify(self, row: RawRow) -> list[Any]:
         return [row[name] for name in identity_fields(self._selection) if name in row]
@@ -81,15 +86,17 @@ class LongPage:
                     self._parts[offset] = asyncio.create_task(self._part(offset))
 
     async def _part(self, offset: int) -> ResponsePage | None:
+        """The part that starts at this offset in the page; None if the request fails."""
         source = replace(self._source, session=self._source.session.without_retries())
         try:
             return await source.first_page(self._options, self._skip + offset, self._limit - offset)
         except SpileError as error:
             if isinstance(error, BackendError) and is_refusal(error):
-                source.capabilities[_PARTS_JOIN] = False
+                source.capabilities.parts_join = False
             return None
 
     async def _with_further_parts(self, first: ResponsePage) -> ResponsePage:
+        """The first part and those that join it. Next links supply whatever is missing after that."""
         rows, link, available = list(first.rows), first.next_link, (first.count or 0) - self._skip
         self._request_parts(len(rows), available)
         while len(rows) < self._size and (link or len(rows) < available):
@@ -98,8 +105,9 @@ class LongPage:
                 break
             start, last = part.rows and self._identify(part.rows[0]), self._identify(rows[-1])
             if start != last:
-                if start == self._identify(rows[0]) or not self._record_shift((start, last)):
-                    self._source.capabilities[_PARTS_JOIN] = False
+                ignores_skip = start == self._identify(rows[0])
+                if ignores_skip or not self._record_shift((start, last)):
+                    self._source.capabilities.parts_join = False
                 break
             rows += part.rows[1:]
             link = part.next_link

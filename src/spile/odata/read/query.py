@@ -1,19 +1,13 @@
 """A query for one page of rows, with a local fallback for services that ignore options."""
 
 import asyncio
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from spile.errors import SpileError
 from spile.odata import edm
 from spile.odata.paths import path_text
-from spile.odata.read.capabilities import (
-    likely_order_probes,
-    order_is_applied,
-    order_is_known,
-    verifiable_paths,
-)
 from spile.odata.read.condition_check import ConditionCheck
 from spile.odata.read.condition_proofs import ConditionProofs
 from spile.odata.read.counts import (
@@ -26,6 +20,7 @@ from spile.odata.read.counts import (
 )
 from spile.odata.read.filter_terms import Condition
 from spile.odata.read.long_pages import LongPage
+from spile.odata.read.order_check import likely_order_probes, order_is_applied, order_is_known
 from spile.odata.read.ordering import Row, Sort, out_of_order, sort_by, value_at
 from spile.odata.read.refusals import ListRequest
 from spile.odata.read.scan import Progress, scan, too_many_rows
@@ -39,6 +34,7 @@ from spile.odata.read.source import (
     list_options,
     order_option,
     row_identifier,
+    verifiable_paths,
 )
 from spile.odata.responses.payload import RawRow, ResponsePage
 from spile.odata.selection import Selection
@@ -117,7 +113,7 @@ class _PageReader:
         source = self.query.source
         if not source.may_ignore_options:
             return 0
-        if source.search and not source.capabilities.get("search"):
+        if source.search and not source.capabilities.searches:
             return _SEARCH_SAMPLE_ROWS
         return SAMPLE_ROWS if source.filter or self.sorts else 0
 
@@ -177,21 +173,21 @@ class _PageReader:
         window = LongPage(source, self.fetched, options, skip, size, sample).read()
         if not source.may_ignore_options:
             return await window
-        identify = row_identifier(self.fetched)
+        known, identify = source.capabilities, row_identifier(self.fetched)
 
-        def as_first(page: ResponsePage) -> Hashable:
-            return "is first", options.get("$orderby"), hash(identify(page.rows[0]))
+        def as_first(page: ResponsePage) -> tuple[str | None, int]:
+            return options.get("$orderby"), hash(identify(page.rows[0]))
 
         if not skip:
             if len((page := await window).rows) >= size:
-                source.capabilities[as_first(page)] = True
+                known.first_rows.add(as_first(page))
             return page
         probe = "first row", source.can_top, *options
-        if source.capabilities.get("skip"):
+        if known.skips:
             page = await window
             # With more rows than it counts, or with a row that began a list, it may have stopped skipping.
             too_many = page.count is not None and skip + len(page.rows) > page.count
-            if not (too_many or (page.rows and as_first(page) in source.capabilities)):
+            if not (too_many or (page.rows and as_first(page) in known.first_rows)):
                 return page
             first = await source.probe(probe, options)
         else:
@@ -199,9 +195,9 @@ class _PageReader:
         if page.rows and first is None:
             source.add_note("In doubt: nothing shows that the service skipped the rows before these.")
         elif page.rows and first and first.rows:
-            source.capabilities.pop(as_first(page), None)
-            source.capabilities[as_first(first)] = True
-            source.capabilities["skip"] = identify(page.rows[0]) != identify(first.rows[0])
+            known.first_rows.discard(as_first(page))
+            known.first_rows.add(as_first(first))
+            known.skips = identify(page.rows[0]) != identify(first.rows[0])
         return page
 
     async def _proven(

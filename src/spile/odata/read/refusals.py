@@ -2,10 +2,11 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
 from spile.odata.paths import path_text
+from spile.odata.read.capabilities import RequestPart
 from spile.odata.read.condition_check import ConditionCheck
 from spile.odata.read.ordering import Sort
 from spile.odata.read.source import Options, is_refusal, list_options, order_option
@@ -42,24 +43,24 @@ class ListRequest:
 
     async def send(self, read: Callable[[], Awaitable[ResponsePage]]) -> ResponsePage | None:
         """The result of `read`; None if the service refuses an option, which is left out from then on."""
-        capabilities, parts = self.check.source.capabilities, self._optional_parts()
+        accepts, parts = self.check.source.capabilities.accepts, self._optional_parts()
         try:
             page = await read()
         except BackendError as error:
             if not (refused := await self._refused_among(parts, error)):
                 await explain_refused_expand(error, self.options, self._works_with)
                 raise
-            capabilities.update({("accepts", part): False for part in refused})
+            accepts.update(dict.fromkeys(refused, False))
             self.check.leave_out_refused()
             return None
         for part in parts:
-            capabilities.setdefault(("accepts", part), True)
+            accepts.setdefault(part, True)
         return page
 
-    def _optional_parts(self) -> dict[Hashable, str]:
+    def _optional_parts(self) -> dict[RequestPart, str]:
         """The parts that Spile can do without, each with a pattern for its name in an error message."""
         source, options = self.check.source, self.options
-        parts: dict[Hashable, str] = {name: name[1:] for name in ("$top", "$skip") if name in options}
+        parts: dict[RequestPart, str] = {name: name[1:] for name in ("$top", "$skip") if name in options}
         if "$select" in options and source.scope.type.semantics != "aggregate":  # there it decides the rows
             parts["$select"] = "select"
         if "$count" in options or "$inlinecount" in options:
@@ -75,14 +76,12 @@ class ListRequest:
                 parts["$filter", condition.shape] = "function"
         return {part: name for part, name in parts.items() if source.accepts(part)}
 
-    async def _refused_among(self, parts: dict[Hashable, str], error: BackendError) -> list[Hashable]:
+    async def _refused_among(self, parts: dict[RequestPart, str], error: BackendError) -> list[RequestPart]:
         """The parts that made the request fail; none if it failed for another reason."""
         source, said = self.check.source, " ".join(error.messages).lower()
         named = [part for part, name in parts.items() if re.search(rf"\b{name}\b", said)]
         untried = [
-            part
-            for part in parts
-            if source.may_ignore_options and ("accepts", part) not in source.capabilities
+            part for part in parts if source.may_ignore_options and part not in source.capabilities.accepts
         ]
         if error.status in (400, 501):
             suspects = [part for part in parts if error.status == 501 or part in named or part in untried]
@@ -95,8 +94,8 @@ class ListRequest:
         return []
 
     def _candidates(
-        self, suspects: list[Hashable], named: list[Hashable], error: BackendError
-    ) -> list[tuple[Hashable, ...]]:
+        self, suspects: list[RequestPart], named: list[RequestPart], error: BackendError
+    ) -> list[tuple[RequestPart, ...]]:
         """The sets of parts to do without, in the order of trying.
 
         Without `$top` or a plain condition a service may send a whole table, so those go last.
@@ -113,7 +112,7 @@ class ListRequest:
             candidates += [[*each, *sent] for each in candidates[1:]]
         return list(dict.fromkeys(tuple(each) for each in candidates if each))
 
-    async def _needed_among(self, suspects: Sequence[Hashable]) -> list[Hashable]:
+    async def _needed_among(self, suspects: Sequence[RequestPart]) -> list[RequestPart]:
         """Of parts without which the request works, those that it fails with."""
         if len(suspects) == 1:
             return list(suspects)
@@ -122,9 +121,9 @@ class ListRequest:
             part for part, works in zip(suspects, await asyncio.gather(*trials), strict=True) if not works
         ]
 
-    async def _works_without(self, parts: Sequence[Hashable]) -> bool:
+    async def _works_without(self, parts: Sequence[RequestPart]) -> bool:
         source = self.check.source
-        assumed = source.capabilities | {("accepts", part): False for part in parts}
+        assumed = source.capabilities.assuming_refused(parts)
         trial = ConditionCheck(replace(source, capabilities=assumed)).source
         options = list_options(trial, self.selection, self.sorts) | trial.count_options()
         skip = int(self.options.get("$skip", 0)) if trial.can_skip else 0

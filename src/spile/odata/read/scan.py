@@ -187,10 +187,10 @@ class _Scan:
                 options, first.rows, size, None if self.changes else self._keyset_field(options)
             )
         except BackendError as error:
-            untried = error.status == 400 and ("accepts", "$skip") not in source.capabilities
+            untried = error.status == 400 and "$skip" not in source.capabilities.accepts
             if not (untried or error.status == 501) or self.done > len(first.rows):
                 raise
-            source.capabilities["accepts", "$skip"] = False
+            source.capabilities.accepts["$skip"] = False
             raise _RestartScan(data_changed=False) from None
         await self._confirm_end()
 
@@ -302,7 +302,7 @@ class _Scan:
             if last is not None and (not page or self._identify(page[0]) != self._identify(last)):
                 skip_ignored = bool(page) and self._identify(page[0]) == start
                 if skip_ignored:
-                    source.capabilities["skip"] = False
+                    source.capabilities.skips = False
                 raise _RestartScan(data_changed=not skip_ignored)
             rows = page if last is None else page[1:]
             read += len(rows)

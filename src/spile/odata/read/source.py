@@ -13,8 +13,9 @@ from spile.connect.session import Session
 from spile.errors import SpileError
 from spile.odata.filter import Filter
 from spile.odata.filter.variants import shape
-from spile.odata.model import Model
-from spile.odata.paths import Scope, path_text
+from spile.odata.model import Model, Property
+from spile.odata.paths import Path, Scope, path_text
+from spile.odata.read.capabilities import Capabilities, Order, RequestPart
 from spile.odata.read.ordering import Row, Sort, tie_breakers
 from spile.odata.responses.errors import BackendError, header_messages, raise_for_status
 from spile.odata.responses.payload import RawRow, ResponsePage, read_headers, read_page, unreadable_response
@@ -24,8 +25,6 @@ from spile.util.concurrency import cancel_all
 
 Options = Mapping[str, str]
 RowPair = tuple[RawRow, Row]  # a row as the service sent it, and decoded
-# Whether a query option works: True once proven, False once seen to fail, absent until then.
-Capabilities = dict[Hashable, bool]
 
 SAMPLE_ROWS = 26  # enough to show a fault that one or two rows may happen to hide
 PAGES_AHEAD = 5  # bounds the memory that unread pages take, and the requests that a wrong guess costs
@@ -60,14 +59,6 @@ class Probe(NamedTuple):
 
 
 @dataclass(slots=True)
-class ListSizes:
-    """How long a set's pages and lists were when last read. It only decides what is sent side by side."""
-
-    page_limit: int | None = None  # 0 if no page was cut short; None until a long one was asked for
-    rows: dict[Hashable, int] = field(default_factory=dict)  # by the kind of list
-
-
-@dataclass(slots=True)
 class RowSource:
     """A list of rows at a service: its address, the conditions on it, and its observed capabilities."""
 
@@ -82,7 +73,6 @@ class RowSource:
     search: Options = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     custom_options: Options = field(default_factory=dict)  # a product's own, sent with every request
-    sizes: ListSizes = field(default_factory=ListSizes)
     sent_ahead: dict[Hashable, asyncio.Task[ResponsePage]] = field(default_factory=dict)  # by `Probe.request`
 
     @property
@@ -100,7 +90,7 @@ class RowSource:
     @property
     def can_skip(self) -> bool:
         return (
-            self.scope.entity_set.pageable and self.capabilities.get("skip", True) and self.accepts("$skip")
+            self.scope.entity_set.pageable and self.capabilities.skips is not False and self.accepts("$skip")
         )
 
     @property
@@ -110,13 +100,14 @@ class RowSource:
     @property
     def page_limit(self) -> int | None:
         """The most rows that the service is likely to send at once; 0 for any number, None if unknown."""
-        seen = self.sizes.page_limit
+        seen = self.capabilities.page_limit
         return self.model.dialect.usual_page_limit if seen is None else seen
 
     @property
     def expected_rows(self) -> int | None:
         """How many rows the last list of this kind had."""
-        return self.sizes.rows.get(self._kind_of_list) if self.sizes.rows else None
+        sizes = self.capabilities.list_sizes
+        return sizes.get(self._kind_of_list) if sizes else None
 
     @property
     def _kind_of_list(self) -> Hashable:
@@ -125,19 +116,19 @@ class RowSource:
 
     def remember_count(self, count: int | None) -> None:
         if count is not None:
-            self.sizes.rows[self._kind_of_list] = count
+            self.capabilities.list_sizes[self._kind_of_list] = count
 
     def remember_sizes(self, first: ResponsePage, is_cut_short: bool) -> None:
         """Remember what the first page of a long read shows."""
         self.remember_count(first.count)
         if is_cut_short:
-            self.sizes.page_limit = len(first.rows)
+            self.capabilities.page_limit = len(first.rows)
         elif len(first.rows) > (self.page_limit or 0):
-            self.sizes.page_limit = 0
+            self.capabilities.page_limit = 0
 
-    def accepts(self, option: Hashable) -> bool:
+    def accepts(self, part: RequestPart) -> bool:
         """False if the service was seen to refuse this part of a request."""
-        return self.capabilities.get(("accepts", option), True)
+        return self.capabilities.accepts.get(part, True)
 
     def add_note(self, note: str) -> None:
         if note not in self.notes:
@@ -234,14 +225,14 @@ class RowSource:
         self, name: Hashable, options: Options, skip: int = 0, size: int = 1, sample: int = 0
     ) -> ResponsePage | None:
         """A window that only checks an answer; None if it fails. A probe that dumped is not sent again."""
-        if not self.capabilities.get(("probe", name), True):
+        if name in self.capabilities.refused_probes:
             return None
         try:
             sent = self.sent_ahead.pop(Probe(name, options, skip, size, sample).request, None)
             return await (sent or self.for_probes().window(options, skip, size, sample))
         except SpileError as error:
             if isinstance(error, BackendError) and is_refusal(error):
-                self.capabilities["probe", name] = False
+                self.capabilities.refused_probes.add(name)
             return None
 
     @asynccontextmanager
@@ -252,7 +243,7 @@ class RowSource:
                 self.for_probes().window(each.options, each.skip, each.size, each.sample)
             )
             for each in probes
-            if self.capabilities.get(("probe", each.name), True) and each.request not in self.sent_ahead
+            if each.name not in self.capabilities.refused_probes and each.request not in self.sent_ahead
         }
         self.sent_ahead.update(sent)
         try:
@@ -260,16 +251,9 @@ class RowSource:
         finally:
             await cancel_all([task for request in sent if (task := self.sent_ahead.pop(request, None))])
 
-    def is_first_use(self, capability: Hashable) -> bool:
-        """True once for a capability that is not known yet."""
-        if capability in self.capabilities or ("used", capability) in self.capabilities:
-            return False
-        self.capabilities["used", capability] = True
-        return True
-
     async def count_alone(self) -> int | None:
         """The count from `/$count`, for a service that leaves it out of its pages."""
-        if not self.scope.entity_set.countable or not self.capabilities.get("count", True):
+        if not self.scope.entity_set.countable or not self.capabilities.has_count_path:
             return None
         options = {**self.conditions(), **self.custom_options}
         response = await self.session.read(f"{self.address}/$count{query_string(options)}")
@@ -277,7 +261,7 @@ class RowSource:
         if response.status == 200 and text.isdecimal():
             return int(text)
         # Any other failure may be temporary, or apply only to this caller or filter.
-        self.capabilities["count"] = response.status not in (200, 404, 405, 501)
+        self.capabilities.has_count_path = response.status not in (200, 404, 405, 501)
         return None
 
 
@@ -306,7 +290,19 @@ def row_identifier(selection: Selection) -> Callable[[RawRow], Hashable]:
     return lambda raw: repr([raw.get(name) for name in names] if names else raw)
 
 
-def order_option(sorts: Sequence[Sort]) -> Hashable:
+def verifiable_paths(source: RowSource, paths: Sequence[Path]) -> list[Path]:
+    """The paths whose values are worth fetching with each row, to check it against the request."""
+    return [
+        path
+        for path in paths
+        if not any(
+            step.member.collection or step.field in step.scope.entity_set.non_expandable for step in path
+        )
+        if isinstance(path[-1].member, Property) and (len(path) == 1 or source.may_ignore_options)
+    ]
+
+
+def order_option(sorts: Sequence[Sort]) -> Order:
     return "$orderby", *(path_text(sort.path) for sort in sorts)
 
 

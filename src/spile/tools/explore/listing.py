@@ -166,13 +166,18 @@ async def _count_all(
 
 async def _count(call: ToolCall, service: "Service", scope: Scope) -> int | None:
     from spile.odata.read.asked_conditions import apply_conditions
+    from spile.odata.read.capabilities import Capabilities
     from spile.odata.read.counts import count_of_set
     from spile.odata.read.location import locate
     from spile.odata.read.source import RowSource
 
     location = locate(scope, None)
     source = RowSource(
-        service.session(call.caller), scope, location.address, {}, call.workspace.settings.max_scan_rows
+        service.session(call.caller),
+        scope,
+        location.address,
+        Capabilities(),
+        call.workspace.settings.max_scan_rows,
     )
     apply_conditions(source, location, None, "", include_drafts=False)
     return await count_of_set(source)

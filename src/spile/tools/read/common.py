@@ -39,19 +39,13 @@ def open_source(call: ToolCall, target: EntitySetTarget, location: Location) -> 
     """The row source for a location, with the caller's session and the set's known capabilities."""
     # The rows behind a navigation come from other code in the service than the set's own.
     route = "/".join([target.entity_set.name, *(step.field for step in location.steps)])
-    capabilities, sizes = call.workspace.component(_capability_cache).of(
+    capabilities = call.workspace.component(_capability_cache).of(
         target.service.name, route, target.service.cache_user(call.caller)
     )
     session = target.service.session(call.caller)
     max_rows = call.workspace.settings.max_scan_rows
     return RowSource(
-        session,
-        location.scope,
-        location.address,
-        capabilities,
-        max_rows,
-        notes=list(target.notes),
-        sizes=sizes,
+        session, location.scope, location.address, capabilities, max_rows, notes=list(target.notes)
     )
 
 

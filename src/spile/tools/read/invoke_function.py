@@ -9,6 +9,7 @@ from spile.errors import SpileError
 from spile.odata.model import EntitySet, Model, Operation, StructuredType
 from spile.odata.operations import check_parameters, find_operation, operation_address
 from spile.odata.paths import Scope, touches_of
+from spile.odata.read.capabilities import Capabilities
 from spile.odata.read.scan import too_many_rows
 from spile.odata.read.source import RowSource, fetch
 from spile.odata.responses.payload import RawRow, ResponsePage, raw_result
@@ -54,7 +55,12 @@ async def plan(call: ToolCall, arguments: Arguments) -> Plan:
         if isinstance(result, list) and link and operation.returns:
             holder = _result_scope(model, operation)
             source = RowSource(
-                session, holder, address.partition("?")[0], {}, settings.max_scan_rows, notes=notes
+                session,
+                holder,
+                address.partition("?")[0],
+                Capabilities(),
+                settings.max_scan_rows,
+                notes=notes,
             )
             later_rows = await _remaining_rows(source, link)
             result += decode_value(model, operation.returns, operation.entity_set, later_rows)
