@@ -1,8 +1,10 @@
 """The planner of `invoke_function`."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from spile.connect.session import Session
 from spile.core.plan import Answer, Plan, SetTouch
 from spile.core.result_set import UNTYPED, Column, ResultSet
 from spile.errors import SpileError
@@ -14,7 +16,8 @@ from spile.odata.read.scan import too_many_rows
 from spile.odata.read.source import RowSource, fetch
 from spile.odata.responses.payload import RawRow, ResponsePage, raw_result
 from spile.odata.selection import decode_first_page, decode_value, select
-from spile.odata.urls import parse_key
+from spile.odata.services.service import Service
+from spile.odata.urls import Key, parse_key
 from spile.tools.arguments import Arguments
 from spile.tools.definition import ToolCall
 from spile.tools.read.common import columns_of, find_target, recording_versions
@@ -22,8 +25,7 @@ from spile.util.jsonio import as_list
 
 
 async def plan(call: ToolCall, arguments: Arguments) -> Plan:
-    services, settings = call.workspace.services, call.workspace.settings
-    name, given, scope = arguments["name"], arguments.get("parameters", {}), None
+    name, scope = arguments["name"], None
     notes: list[str] = []
     if arguments.get("entitySet"):
         target = await find_target(call, arguments)
@@ -31,57 +33,92 @@ async def plan(call: ToolCall, arguments: Arguments) -> Plan:
         notes += target.notes
     else:
         qualified = f"{arguments['service']}.{name}" if arguments.get("service") else name
-        service, name = await services.find_operation_service(call.caller, qualified, notes)
+        service, name = await call.workspace.services.find_operation_service(call.caller, qualified, notes)
         model = await service.model(call.caller)
+    given = arguments.get("parameters", {})
     operation = find_operation(model, name, "function", scope, given, "key" in arguments)
-    on_row = scope is not None and operation.bound_to and not operation.bound_to_collection
-    if "key" in arguments and not on_row:
-        message = f"{operation.name} takes no key" + (
-            " without entitySet." if operation.bound_to and scope is None else "; give its parameters."
-        )
-        raise SpileError("invalid_argument", message, target="key")
-    key = parse_key(scope, arguments["key"]) if scope and "key" in arguments else None
-    address = operation_address(model, operation, scope, key, check_parameters(model, operation, given))
+    function = _FunctionCall(call, service, model, operation, scope, arguments, notes)
+    return Plan(function.run, function.touches())
 
-    async def run() -> Answer:
-        session = service.session(call.caller).for_functions()
-        if result_sets := _result_sets(model, operation):
-            call.workspace.expect_read_versions()
+
+class _FunctionCall:
+    """One call of `invoke_function`. Building it checks the key and the parameters, and reads nothing."""
+
+    def __init__(
+        self,
+        call: ToolCall,
+        service: Service,
+        model: Model,
+        operation: Operation,
+        scope: Scope | None,
+        arguments: Arguments,
+        notes: list[str],
+    ) -> None:
+        """`scope` is the entity set that the call names, if it names one."""
+        self._call, self._service, self._model, self._operation = call, service, model, operation
+        self._scope, self._notes, self._skip = scope, notes, arguments.get("skip", 0)
+        self._row_scope = scope if operation.bound_to and not operation.bound_to_collection else None
+        key = self._parse_key(arguments["key"]) if "key" in arguments else None
+        parameters = check_parameters(model, operation, arguments.get("parameters", {}))
+        self._address = operation_address(model, operation, scope, key, parameters)
+
+    def _parse_key(self, given: Any) -> Key:
+        if self._row_scope:
+            return parse_key(self._row_scope, given)
+        lacks_set = self._operation.bound_to and self._scope is None
+        advice = " without entitySet." if lacks_set else "; give its parameters."
+        raise SpileError("invalid_argument", f"{self._operation.name} takes no key{advice}", target="key")
+
+    def touches(self) -> list[SetTouch]:
+        """The function on each set that it may be bound to, and the rows that it returns."""
+        service, operation = self._service.name, self._operation
+        if self._scope and operation.bound_to:
+            bound_to: Sequence[str] = [self._scope.entity_set.name]
+        else:
+            bound_to = self._model.sets_of_type(operation.bound_to) or [""]
+        touches = [SetTouch(service, each, "function", name=operation.name) for each in bound_to]
+        return touches + _result_touches(service, self._model, operation)
+
+    async def run(self) -> Answer:
+        model, operation = self._model, self._operation
+        session = self._service.session(self._call.caller).for_functions()
+        if returns_rows := bool(_result_sets(model, operation)):
+            self._call.workspace.expect_read_versions()
         # CAP wants a precondition even for a function, if its row has an ETag.
-        headers = {"If-Match": "*"} if scope and on_row and scope.entity_set.has_etag else {}
-        body = (await fetch(session, model, address, notes, headers)).body
+        headers = {"If-Match": "*"} if self._row_scope and self._row_scope.entity_set.has_etag else {}
+        body = (await fetch(session, model, self._address, self._notes, headers)).body
         result, link = decode_first_page(model, operation, body)
         later_rows: Sequence[RawRow] = []
         if isinstance(result, list) and link and operation.returns:
-            holder = _result_scope(model, operation)
-            source = RowSource(
-                session,
-                holder,
-                address.partition("?")[0],
-                Capabilities(),
-                settings.max_scan_rows,
-                notes=notes,
-            )
-            later_rows = await _remaining_rows(source, link)
+            later_rows = await self._rows_after(session, link)
             result += decode_value(model, operation.returns, operation.entity_set, later_rows)
-        skip = arguments.get("skip", 0)
+        remember = partial(self._remember_shown, body, later_rows, isinstance(result, list))
+        rendered = _result_set(model, operation, result, self._notes, self._skip)
+        return Answer({}, result=rendered, on_shown=remember if returns_rows else None)
 
-        async def on_shown(shown: int) -> None:
-            async with recording_versions(call, service) as versions:
-                if versions:
-                    raws = [*as_list(raw_result(model, operation, body)[0]), *later_rows]
-                    rows = raws[skip : skip + shown] if isinstance(result, list) else raws
-                    for name in result_sets:
-                        versions.remember_result(Scope.of(model, model.sets[name]), rows)
+    async def _rows_after(self, session: Session, link: str) -> list[RawRow]:
+        """The rows of the further pages that the result's next link leads to."""
+        scope, address = _result_scope(self._model, self._operation), self._address.partition("?")[0]
+        max_rows = self._call.workspace.settings.max_scan_rows
+        source = RowSource(session, scope, address, Capabilities(), max_rows, notes=self._notes)
+        rows: list[RawRow] = []
+        async for page in source.pages_after(ResponsePage([], None, link)):
+            rows += page.rows
+            if len(rows) > max_rows:
+                raise too_many_rows(source, None, "The function's result goes on and on")
+        return rows
 
-        rendered = _result_set(model, operation, result, notes, skip)
-        return Answer({}, result=rendered, on_shown=on_shown if result_sets else None)
-
-    bound = (
-        [scope.entity_set.name] if scope and operation.bound_to else model.sets_of_type(operation.bound_to)
-    )
-    touches = [SetTouch(service.name, each, "function", name=operation.name) for each in bound or [""]]
-    return Plan(run, touches + _result_touches(service.name, model, operation))
+    async def _remember_shown(
+        self, body: bytes, later_rows: Sequence[RawRow], is_list: bool, shown: int
+    ) -> None:
+        """Record the versions of the rows that the client gets."""
+        model, operation = self._model, self._operation
+        async with recording_versions(self._call, self._service) as versions:
+            if versions:
+                raws = [*as_list(raw_result(model, operation, body)[0]), *later_rows]
+                rows = raws[self._skip : self._skip + shown] if is_list else raws
+                for name in _result_sets(model, operation):
+                    versions.remember_result(Scope.of(model, model.sets[name]), rows)
 
 
 def _result_scope(model: Model, operation: Operation) -> Scope:
@@ -102,15 +139,6 @@ def _result_touches(service: str, model: Model, operation: Operation) -> list[Se
     """The touches for the rows that a function returns, which the policy treats as read."""
     scopes = (Scope.of(model, model.sets[name]) for name in _result_sets(model, operation))
     return touches_of(service, (step for scope in scopes for step in select(scope).steps()))
-
-
-async def _remaining_rows(source: RowSource, link: str) -> Sequence[RawRow]:
-    rows: list[RawRow] = []
-    async for page in source.pages_after(ResponsePage([], None, link)):
-        rows += page.rows
-        if len(rows) > source.max_scan_rows:
-            raise too_many_rows(source, None, "The function's result goes on and on")
-    return rows
 
 
 def _result_set(model: Model, operation: Operation, result: Any, notes: list[str], skip: int) -> ResultSet:
