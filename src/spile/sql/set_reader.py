@@ -1,4 +1,8 @@
-"""The reads of one set for a statement: its size, and then its rows, its leading rows or its totals."""
+"""The reads of one set for a statement: its size, and then its rows, its leading rows or its totals.
+
+A statement may name a set more than once, as a self-join does. Each such *use* has its *own filter*: those of
+its conditions that the service can take. The set is read once, with the rows that any of its uses needs.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -24,8 +28,8 @@ from spile.odata.read.single_row import fetch_row
 from spile.odata.read.source import SAMPLE_ROWS, RowSource, is_refusal
 from spile.odata.responses.errors import BackendError
 from spile.odata.selection import Selection
-from spile.odata.units import units_of
-from spile.sql.column_types import family_at, leaf_paths
+from spile.sql.column_types import leaf_paths
+from spile.sql.leading_rows_reader import LeadingRowsReader
 from spile.sql.pushdown.constants import Constants
 from spile.sql.pushdown.filters import FilterTranslator, filterable_path
 from spile.sql.pushdown.limits import MAX_PAGE_ROWS, LeadingRows, leading_rows
@@ -34,7 +38,7 @@ from spile.sql.pushdown.restrictions import fitted_filters
 from spile.sql.pushdown.totals import PartialTotals, partial_totals
 from spile.sql.row_budget import RowBudget
 from spile.sql.table_buffer import TableBuffer
-from spile.sql.tables import SetTable, fold
+from spile.sql.tables import SetTable
 from spile.util.concurrency import map_concurrently
 
 KeyFilters = Mapping[RowNeeds, Node]  # what the keys of other tables add to the filter of each use
@@ -55,30 +59,34 @@ class SetReader:
         self.table, self.uses, self._budget = table, uses, budget
         self.translators = {use: FilterTranslator(table, use.alias, constants) for use in uses}
         sent = {use: self.translators[use].translate(use.conditions) for use in uses}
-        self._own = {use: join("and", [each.root for each in sent[use]]) for use in uses}
-        self.size: float | None = None  # how many rows the read that comes, or that runs, has to expect
+        self._own_filters = {use: join("and", [each.root for each in sent[use]]) for use in uses}
+        # The rows to expect of the coming or running read: None if unknown, infinite if it gives no count.
+        self.size: float | None = None
         self.size_is_recalled = False  # from an earlier statement, so that it may guide but not refuse
-        self.on_size: Callable[[], None] = lambda: None
-        self._small_lists = table.open_source().capabilities.small_lists
+        self.on_size: Callable[[], None] = lambda: None  # called when a running read learns its size
         self.notes: list[str] = []
-        self.leading: LeadingRows | None = None
-        self.totals: PartialTotals | None = None
+        self.leading: LeadingRows | None = None  # set if only the rows within a LIMIT are read
+        self.totals: PartialTotals | None = None  # set if the service is asked for totals in place of rows
+        self._small_lists = table.open_source().capabilities.small_lists
         self._whole: list[Row] | None = None  # all rows, if finding the size brought them
-        self._sent: list[Node] = []
-        self._rows: dict[int, tuple[int, int]] = {}  # read and expected, by the number of a filter
+        self._sent: list[Node] = []  # the filters that the rows were read with
+        self._progress_by_source: dict[int, tuple[int, int]] = {}  # the rows read and the rows expected
         if len(uses) == 1 and is_expanded and not table.scope.entity_set.singleton:
-            self._plan_shortcut(
-                [each for each, found in zip(uses[0].conditions, sent[uses[0]], strict=True) if found.exact]
-            )
+            translated = zip(uses[0].conditions, sent[uses[0]], strict=True)
+            self._plan_shortcut([condition for condition, found in translated if found.exact])
 
     def _plan_shortcut(self, exact: Sequence[exp.Expr]) -> None:
-        """Choose leading rows or totals in place of all rows, where that leaves the result as it is."""
+        """Choose leading rows or totals in place of all rows, where that leaves the result as it is.
+
+        `exact` are the conditions that the service applies just as SQL does.
+        """
         table, (use,) = self.table, self.uses
-        filters, fits = fitted_filters(table.scope, [self._own[use]])
+        filters, fits = fitted_filters(table.scope, [self._own_filters[use]])
         if not fits or table.scope.entity_set.name in table.scope.model.dialect.lists_only_active:
             exact = []
         where = use.source.parent_select and use.source.parent_select.args.get("where")
-        if len(filters) == 1 and {id(each) for each in conjuncts(where)} <= set(map(id, exact)):
+        sends_whole_where = set(map(id, conjuncts(where))) <= set(map(id, exact))
+        if len(filters) == 1 and sends_whole_where:
             self.leading = leading_rows(table, use)
         if totals := partial_totals(table, use, exact):
             is_analytical = table.scope.type.semantics == "aggregate"
@@ -91,7 +99,8 @@ class SetReader:
 
     @property
     def is_filtered(self) -> bool:
-        return join("or", self._own.values()) != TRUE
+        """Whether every use has a filter of its own, so that some rows need not be read."""
+        return join("or", self._own_filters.values()) != TRUE
 
     @property
     def was_small(self) -> bool:
@@ -100,6 +109,7 @@ class SetReader:
 
     @property
     def is_complete(self) -> bool:
+        """Whether all rows came with the request for the size, so that keys can save nothing."""
         return self._whole is not None
 
     @property
@@ -115,10 +125,11 @@ class SetReader:
 
     def sources(self, keys: KeyFilters = _NO_KEYS) -> list[RowSource]:
         """The lists to read. Raises if the set requires a filter that they lack."""
-        uses = [join("and", [own, keys.get(use, TRUE)]) for use, own in self._own.items()]
+        uses = [join("and", [own, keys.get(use, TRUE)]) for use, own in self._own_filters.items()]
         return [self._source(each) for each in fitted_filters(self.table.scope, uses)[0]]
 
     def _source(self, root: Node) -> RowSource:
+        """The set's rows under this filter."""
         table, source = self.table, self.table.open_source()
         condition = all_of(Filter(source.model, root))
         try:
@@ -131,10 +142,11 @@ class SetReader:
 
     def is_narrowed_by(self, keys: KeyFilters) -> bool:
         """Whether these keys leave out any rows, and give the set the filter that it may require."""
-        every_use = all(use in keys or own != TRUE for use, own in self._own.items())
+        every_use = all(use in keys or own != TRUE for use, own in self._own_filters.items())
         return bool(keys) and every_use and not self.lacks_filter(keys)
 
     def lacks_filter(self, keys: KeyFilters = _NO_KEYS) -> bool:
+        """Whether the set requires a filter that neither its own filters nor these keys give."""
         try:
             self.sources(keys)
         except SpileError as error:
@@ -148,7 +160,7 @@ class SetReader:
         return sources[0].expected_rows if len(sources) == 1 else None
 
     async def find_size(self) -> None:
-        """Ask how many rows the set's own conditions leave. A few come with the answer."""
+        """Ask how many rows the set's own filters leave. If they are few, they come with the answer."""
         if not self.is_filtered and self.last_size and self.last_size <= self._budget.small:
             self.size, self.size_is_recalled = self.last_size, True
             return
@@ -172,7 +184,7 @@ class SetReader:
         return await read_rows(PageQuery(source, self.selection, sorts, 0, top), _no_progress)
 
     def _note_sources(self, sources: Sequence[RowSource]) -> None:
-        """Note what the rows were read with."""
+        """Keep the filters that the rows were read with, and the notes of those reads."""
         self._sent = [each.filter.root for each in sources if each.filter]
         self.notes += [note for each in sources for note in each.notes]
 
@@ -188,11 +200,12 @@ class SetReader:
         return self.is_filtered and not self.totals and not self.lacks_filter()
 
     async def read(self, keys: KeyFilters, only_if_small: bool = False) -> TableBuffer | None:
-        """Read the set. A filter that the service refuses is left to the engine.
+        """Read the set, with these keys added to its own filters.
 
         With `only_if_small`, a large set gives None after its first page, and has its `size`.
         """
-        if not (keys or self.is_filtered):
+        has_filter = bool(keys) or self.is_filtered
+        if not has_filter:
             self._small_lists.discard(self.table.location.address)
         sources = self.sources(keys)
         for source in sources:
@@ -200,31 +213,40 @@ class SetReader:
         try:
             buffer = await self._read(sources)
         except TooManyRows as error:
-            if only_if_small:
-                self.size, self._rows = error.count or inf, {}
-                self._budget.reserve(self.table, 0)
-                return None
-            raise self._budget.refusal(self.table, error.count) from None
+            if not only_if_small:
+                raise self._budget.refusal(self.table, error.count) from None
+            self.size, self._progress_by_source = error.count or inf, {}
+            self._budget.reserve(self.table, 0)
+            return None
         except BackendError as error:
-            if not is_refusal(error) or not (keys or self.is_filtered):
+            if not (has_filter and is_refusal(error)):
                 raise
-            self._own = dict.fromkeys(self.uses, TRUE)
-            self.leading = self.totals = self.size = None
-            try:
-                return await self.read({})
-            except SpileError:
-                raise error from None
-        self._budget.reserve(self.table, max(buffer.count, sum(done for done, _ in self._rows.values())))
+            return await self._read_unfiltered(error)
+        rows_read = sum(done for done, _ in self._progress_by_source.values())
+        self._budget.reserve(self.table, max(buffer.count, rows_read))
         self.size = buffer.count
         if not buffer.count and not keys:
-            model = self.table.scope.model
-            condition = all_of(Filter(model, join("or", self._own.values())))
-            self.notes += empty_result_hints(model, condition, in_sql=True)
-        if not (keys or self.is_filtered or self.totals or self.leading) and self.size <= self._budget.small:
+            self._explain_empty_result()
+        if not (has_filter or self.totals or self.leading) and self.size <= self._budget.small:
             self._small_lists.add(self.table.location.address)
         return buffer
 
+    async def _read_unfiltered(self, refusal: BackendError) -> TableBuffer | None:
+        """Read all rows of a set that has refused its filter, which the engine applies anyway."""
+        self._own_filters = dict.fromkeys(self.uses, TRUE)
+        self.leading = self.totals = self.size = None
+        try:
+            return await self.read({})
+        except SpileError:
+            raise refusal from None
+
+    def _explain_empty_result(self) -> None:
+        model = self.table.scope.model
+        condition = all_of(Filter(model, join("or", self._own_filters.values())))
+        self.notes += empty_result_hints(model, condition, in_sql=True)
+
     async def _read(self, sources: Sequence[RowSource]) -> TableBuffer:
+        """Read in the cheapest way that is open: the rows in hand, totals, leading rows, or a scan."""
         if self.table.scope.entity_set.singleton:
             row = await fetch_row(self.table.open_source().session, self.selection, {})
             self.notes += row.notes
@@ -233,11 +255,7 @@ class SetReader:
             return self._buffer(self._whole)
         if self.totals:
             buffer = await self._read_totals(self.totals, sources)
-        elif (
-            self.leading
-            and len(sources) == 1
-            and (rows := await self._read_leading(self.leading, sources[0])) is not None
-        ):
+        elif (rows := await self._read_leading(sources)) is not None:
             buffer = self._buffer(rows)
         else:
             buffer = await self._scan(sources)
@@ -249,9 +267,11 @@ class SetReader:
         return buffer
 
     def _progress(self, number: int) -> Progress:
+        """The progress callback for the source of this number. It keeps `size` and the budget current."""
+
         async def report(done: float, total: float | None) -> None:
-            self._rows[number] = int(done), int(total or done)
-            read, self.size = map(sum, zip(*self._rows.values(), strict=True))
+            self._progress_by_source[number] = int(done), int(total or done)
+            read, self.size = map(sum, zip(*self._progress_by_source.values(), strict=True))
             self._budget.reserve(self.table, int(self.size))
             self.on_size()
             await self._budget.report(self.table, read)
@@ -279,6 +299,8 @@ class SetReader:
         return whole
 
     async def _read_totals(self, totals: PartialTotals, sources: Sequence[RowSource]) -> TableBuffer:
+        """Read a row for each group, and rewrite the statement so that it adds up those rows."""
+
         async def groups(number: int) -> list[list[Any]]:
             found = await compute(sources[number], totals.aggregation, 0, self._progress(number))
             return found.table() if found.rows_matched else []
@@ -289,60 +311,29 @@ class SetReader:
         buffer.add(len(rows), list(zip(*rows, strict=True)))
         return buffer
 
-    async def _read_leading(self, leading: LeadingRows, source: RowSource) -> list[Row] | None:
-        """The rows that the LIMIT can leave, and perhaps more; None if a page cannot show them."""
-        count, sort = leading.size, leading.sort
-        if count >= self._budget.limit or count > MAX_PAGE_ROWS:
+    async def _read_leading(self, sources: Sequence[RowSource]) -> list[Row] | None:
+        """The rows that the statement's LIMIT can leave; None if the set must be scanned."""
+        leading = self.leading
+        if (
+            not leading
+            or len(sources) != 1
+            or leading.size >= self._budget.limit
+            or leading.size > MAX_PAGE_ROWS
+        ):
             return None
-        if sort is None or leading.column is None:
-            return (await self._page(source, (), max(count, 1))).rows
-        own, (use,) = self._own[self.uses[0]], self.uses
-        # SQL puts nulls last in both directions, and a service puts them at either end.
-        not_null = (
-            self.translators[use].null_test(leading.column, negated=True).root
-            if sort.field.nullable
-            else TRUE
+        (use,) = self.uses
+        reader = LeadingRowsReader(
+            self.table,
+            self.selection,
+            self._own_filters[use],
+            self.translators[use],
+            self._source,
+            self._page,
         )
-        can_filter = (
-            filterable_path(self.table, leading.column.name)
-            and path_text(sort.path) not in source.scope.entity_set.filter_restrictions
-        )
-        narrowed = self._source(join("and", [own, not_null])) if can_filter and not_null != TRUE else source
-        page = await self._page(narrowed, [sort], count + 1)
-        source.notes += narrowed.notes
-        values = [value_at(row, sort.path) for row in page.rows]
-        if not page.more and narrowed is source:
-            return page.rows
-        if len(values) < count or None in values:
-            return None
-        if not leading.breaks_ties or not count or len(values) == count or values[count - 1] != values[count]:
-            return await self._with_another_unit(page.rows, sort)
-        if can_filter and family_at(sort.path) != "datetime":  # the further terms need all rows that tie
-            bound = compare(sort.path, "ge" if sort.descending else "le", values[count])
-            source.filter = all_of(source.filter, bound)
-        return None
-
-    async def _with_another_unit(self, rows: list[Row], sort: Sort) -> list[Row] | None:
-        """Add a row in a further currency or unit, if there is one, as a ranking across them says so."""
-        own = self._own[self.uses[0]]
-        for unit in filter(self.selection.contains, units_of(sort.path).paths):
-            seen = {value_at(row, unit) for row in rows}
-            if len(seen) != 1 or (same := compare(unit, "eq", *seen)).root in terms_of("and", own):
-                continue
-            if (
-                not filterable_path(self.table, fold(path_text(unit)))
-                or unit[0].scope.entity_set.filter_restrictions
-            ):
-                return None
-            others = await self._page(
-                self._source(join("and", [own, compare(unit, "ne", *seen).root])), [sort], 1
-            )
-            if further := [row for row in others.rows if not same.matches(row)]:
-                return rows + further
-        return rows
+        return await reader.read(leading, sources[0])
 
     async def finds_as(self, column: str, typed: str, shown: str) -> bool:
-        """Whether the service finds the rows that show one value when it is asked for another."""
+        """Whether the service, asked for the `typed` value such as `17`, finds rows that show `0000017`."""
         if not (path := filterable_path(self.table, column)):
             return False
         terms = [term for root in self._sent[:1] for term in terms_of("and", root)]

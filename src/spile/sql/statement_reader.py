@@ -1,4 +1,9 @@
-"""The reading of a statement's tables: side by side, except where one waits for the keys of a smaller one."""
+"""The order in which a statement's tables are read, and the join keys that are sent with each.
+
+Sets are read side by side. But if a large set is joined to a small or filtered table, it is quicker to read
+that table first, and to ask the large set only for the rows that have its keys. Such a join is a *link*, and
+the tables that give the keys are its *providers*. Keys only save rows: the engine still runs the join.
+"""
 
 import asyncio
 from collections.abc import Iterator
@@ -23,23 +28,27 @@ from spile.sql.table_buffer import TableBuffer
 from spile.sql.tables import RowsTable, SetTable, fold
 from spile.util.concurrency import cancel_all, map_concurrently
 
-_FEW_KEYS = 100  # they fit into one request
-_USUAL_KEYS = 1000  # with more, it is quicker to read a set whole,
-_ROWS_PER_KEY = 8  # unless it has this many rows for each
+_FEW_KEYS = 100  # so many fit into one request
+_USUAL_KEYS = 1000  # with more keys, it is usually quicker to read a set whole
+_ROWS_PER_KEY = 8  # more keys still pay if the set has this many rows for each
 _PROVIDER_ROWS_PER_KEY = 1.5  # how many of a provider's rows are taken to share a key
 _MAX_KEYS = 20_000  # for a set that cannot be read whole
-_FAR_SMALLER = 100
-_TINY_ROWS = 50
+_FAR_SMALLER = 100  # an unfiltered provider is worth its keys only if the set is this many times as large
+_TINY_ROWS = 50  # keys cannot save enough of so few rows to be worth a wait
 _FEW_ROWS = 3000  # reading so many in vain costs about as much as one more wait
 
 
 class _UsableLink(NamedTuple):
+    """A join by which one use of a set can be filtered at its service."""
+
     use: RowNeeds
     link: KeyLink
     tables: set[str]  # those that provide its keys
 
 
 class _KeyList(NamedTuple):
+    """The condition that a column holds one of `size` keys."""
+
     size: int
     column: str
     condition: Node
@@ -61,7 +70,7 @@ class StatementReader:
         self._keys = KeyFinder(statement, engine)
         self.readers: dict[str, SetReader] = {}
         self.links: dict[str, list[_UsableLink]] = {}
-        self._loaded: set[str] = set()
+        self._loaded: set[str] = set()  # the tables that are in the engine
         self._narrowed: set[str] = set()  # the sets that were read with keys
         self._running: dict[str, asyncio.Task[bool]] = {}
         self._changed = asyncio.Event()  # a read has ended, or has learnt its size
@@ -83,6 +92,7 @@ class StatementReader:
         return [each for uses in self._needs.values() for use in uses for each in use.conditions]
 
     def _usable_links(self, name: str, reader: SetReader) -> Iterator[_UsableLink]:
+        """The set's links on a filterable column, whose keys can be had without the set itself."""
         if reader.leading or reader.table.scope.entity_set.singleton:
             return
         for use in reader.uses:
@@ -94,26 +104,31 @@ class StatementReader:
                     yield _UsableLink(use, link, tables)
 
     async def load(self) -> None:
+        """Load the tables whose rows are in hand, such as files, and then read and load the sets."""
         await self.plan()
         for name, table in self._statement.tables.items():
             if isinstance(table, RowsTable):
                 await self._load(name, _buffer_of(table))
-        waiting = [name for name in self.readers if self._may_wait(name)]
         try:
-            for name in self.readers.keys() - waiting:
-                self._start(
-                    name, {}, only_if_small=bool(self.links[name]) and self.readers[name].may_be_small
-                )
-            await map_concurrently(lambda name: self.readers[name].find_size(), waiting)
-            while waiting or self._running:
-                self._changed.clear()
-                ended = [name for name, task in self._running.items() if task.done()]
-                waiting += [name for name in ended if not self._running.pop(name).result()]
-                if not await self._start_next(waiting) and self._running:
-                    await self._changed.wait()
+            await self._read_sets()
         finally:
             await cancel_all(self._running.values())
         self._statement.notes += [note for reader in self.readers.values() for note in reader.notes]
+
+    async def _read_sets(self) -> None:
+        """Start the sets that keys cannot help, and then each of the others as soon as it need not wait."""
+        waiting = [name for name in self.readers if self._may_wait(name)]
+        for name in self.readers.keys() - waiting:
+            self._start(name, {}, only_if_small=bool(self.links[name]) and self.readers[name].may_be_small)
+        await map_concurrently(lambda name: self.readers[name].find_size(), waiting)
+        while waiting or self._running:
+            self._changed.clear()
+            for name in [name for name, task in self._running.items() if task.done()]:
+                is_loaded = self._running.pop(name).result()
+                if not is_loaded:  # it proved too large to be read without keys
+                    waiting.append(name)
+            if not await self._start_next(waiting) and self._running:
+                await self._changed.wait()
 
     def _may_wait(self, name: str) -> bool:
         """Whether keys may matter to a set, so that its size is worth a request."""
@@ -123,48 +138,60 @@ class StatementReader:
         return bool(links) and not (reader.was_small or reader.may_be_small)
 
     async def _start_next(self, waiting: list[str]) -> bool:
-        """Start the smallest set that need not wait, or the smallest of those that wait for each other."""
+        """Start the smallest waiting set that is ready. False if all must wait for a running read."""
         waiting.sort(key=lambda name: (self.readers[name].lacks_filter(), self.readers[name].size))
         for name in waiting:
-            awaited = set() if self._is_not_worth_keys(name, waiting) else self._awaited(name)
-            if awaited.isdisjoint(self._running) and ((keys := await self._key_filters(name)) or not awaited):
-                break
-        else:
-            if self._running or not waiting:
-                return False
-            name, keys = waiting[0], {}
-        waiting.remove(name)
-        self._start(name, keys)
+            if (keys := await self._keys_if_ready(name, waiting)) is not None:
+                waiting.remove(name)
+                self._start(name, keys)
+                return True
+        if self._running or not waiting:
+            return False
+        self._start(waiting.pop(0), {})  # they wait for each other, so the smallest goes without keys
         return True
+
+    async def _keys_if_ready(self, name: str, waiting: list[str]) -> KeyFilters | None:
+        """The key filters to start a set with, which may be empty; None if it should wait for a provider."""
+        awaited = set() if self._is_not_worth_keys(name, waiting) else self._awaited_providers(name)
+        if not awaited.isdisjoint(self._running):
+            return None
+        keys = await self._key_filters(name)
+        return keys if keys or not awaited else None
 
     def _is_not_worth_keys(self, name: str, waiting: list[str]) -> bool:
         """Whether keys could save only a few rows of a set, and no larger one needs them passed on."""
-        larger = [each for each in waiting if (self.readers[each].size or 0) > _TINY_ROWS]
+        larger = [each for each in waiting if self._size(each) > _TINY_ROWS]
         is_provider = any(name in link.tables for each in larger for link in self.links[each])
         return name not in larger and not is_provider and not self._needs_keys(name)
 
-    def _needs_keys(self, name: str) -> bool:
-        reader = self.readers[name]
-        return (reader.size or 0) > self._budget.left_for(reader.table)
+    def _size(self, name: str) -> float:
+        """The rows to expect of a set: 0 while nothing is known, and infinite if it cannot be counted."""
+        return self.readers[name].size or 0
 
-    def _awaited(self, name: str) -> set[str]:
-        """The tables whose keys are worth waiting for."""
+    def _needs_keys(self, name: str) -> bool:
+        """Whether a set is too large for what is left of `max_scan_rows`."""
+        return self._size(name) > self._budget.left_for(self.readers[name].table)
+
+    def _awaited_providers(self, name: str) -> set[str]:
+        """The tables that are not loaded yet, and whose keys are worth waiting for."""
         if self.readers[name].is_complete:
             return set()
         awaited: set[str] = set()
         for _, link, tables in self._worthwhile_links(name):
-            sizes = [self._likely_size(each, name) for each in tables & self._running.keys() - self._loaded]
-            is_smaller = max(sizes, default=0) <= max(
-                _USUAL_KEYS, self._max_keys(name) * _PROVIDER_ROWS_PER_KEY
-            )
-            if self._needs_keys(name) or self._keys.narrows(link) or is_smaller:
+            being_read = (tables - self._loaded) & self._running.keys()
+            largest = max((self._likely_size(each, name) for each in being_read), default=0)
+            has_few_keys = largest <= max(_USUAL_KEYS, self._max_keys(name) * _PROVIDER_ROWS_PER_KEY)
+            if self._needs_keys(name) or self._keys.narrows(link) or has_few_keys:
                 awaited |= tables - self._loaded
         return awaited
 
     def _likely_size(self, provider: str, name: str) -> float:
-        """A provider's size. Until it is known, its last one serves for a set that has few rows to save."""
+        """The rows to expect of a provider that is being read.
+
+        Until they are known, its size in an earlier statement serves, if a wrong guess costs the set little.
+        """
         reader = self.readers[provider]
-        may_guess = (self.readers[name].size or 0) <= _FEW_ROWS and provider not in self._narrowed
+        may_guess = self._size(name) <= _FEW_ROWS and provider not in self._narrowed
         return (reader.last_size if reader.size is None and may_guess else reader.size) or 0
 
     async def _key_filters(self, name: str) -> KeyFilters:
@@ -179,7 +206,8 @@ class StatementReader:
                 values = values and self._with_padded_spellings(name, link.column, values)
                 if values is not None:
                     listed = reader.translators[use].one_of(link.column, values)
-                    lists[use] += [_KeyList(len(values), link.column, listed)] if listed != TRUE else []
+                    if listed != TRUE:
+                        lists[use].append(_KeyList(len(values), link.column, listed))
         required = {fold(each) for each in reader.table.scope.entity_set.required_in_filter}
         filters = {use: _combined_filter(found, required) for use, found in lists.items() if found}
         return filters if reader.is_narrowed_by(filters) else {}
@@ -192,26 +220,33 @@ class StatementReader:
         return [*keys, *(Constant("Edm.String", each) for each in padded)]
 
     def _max_keys(self, name: str) -> int:
+        """The most keys that are sent to a set. With more, it is read without them."""
         reader = self.readers[name]
         if reader.lacks_filter() or (self._needs_keys(name) and reader.size != inf):
             return _MAX_KEYS
-        if (size := reader.size or 0) == inf:
+        if (size := self._size(name)) == inf:
             return _USUAL_KEYS
         return int(min(max(_USUAL_KEYS, size / _ROWS_PER_KEY), size / 2, _MAX_KEYS))
 
     def _worthwhile_links(self, name: str) -> list[_UsableLink]:
-        """The links that may save rows. A whole set's keys mostly reach all, unless it is far smaller."""
-        size = self.readers[name].size or 0
+        """The links whose keys may save rows of a set.
+
+        The keys of an unfiltered provider mostly match every row, unless the provider is far smaller.
+        """
+        size = self._size(name)
         return [
             each
             for each in self.links[name]
             if self._needs_keys(name)
             or self._is_selective(each, {name})
-            or all((self.readers[other].size or 0) * _FAR_SMALLER <= size for other in each.tables)
+            or all(self._size(other) * _FAR_SMALLER <= size for other in each.tables)
         ]
 
     def _is_selective(self, usable: _UsableLink, seen: set[str]) -> bool:
-        """Whether a condition, there or further on, leaves out some rows of a link's provider."""
+        """Whether a link's providers are filtered, by their own conditions or through links of their own.
+
+        `seen` holds the sets that have been looked at, since links may form a circle.
+        """
         if self._keys.narrows(usable.link) or not usable.tables or not usable.tables <= self.readers.keys():
             return True
         for name in usable.tables - seen:
@@ -228,6 +263,7 @@ class StatementReader:
         return False
 
     def _start(self, name: str, keys: KeyFilters, only_if_small: bool = False) -> None:
+        """Start a set's read, and reserve its rows in the budget if their number is known."""
         reader = self.readers[name]
         if keys:
             self._narrowed.add(name)
@@ -245,6 +281,7 @@ class StatementReader:
         return buffer is not None
 
     async def _load(self, name: str, buffer: TableBuffer) -> None:
+        """Put a table into the engine, and match the leading zeros of what it is compared with."""
         table = self._statement.tables[name]
         table.used = dict(zip(table.used, await buffer.load(self._engine, name), strict=True))
         if reader := self.readers.get(name):
@@ -255,6 +292,7 @@ class StatementReader:
 
 
 def _buffer_of(table: RowsTable) -> TableBuffer:
+    """The used columns of a table whose rows are in hand."""
     buffer = TableBuffer(table.label, table.used.values())
     indexes = [index for index, key in enumerate(table.columns) if key in table.used]
     buffer.add(len(table.rows), [[row[index] for row in table.rows] for index in indexes])
