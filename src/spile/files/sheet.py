@@ -61,6 +61,7 @@ _NumberedRow = tuple[int, list[Cell]]
 
 _ROWS_SAMPLED = 100
 _MAX_TITLE_ROWS = 20
+_MAX_TITLE_ROWS_OF_LIST = 3  # above a single column, where a title looks just like a value
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 _FIGURE = re.compile(r"[-+(]?\d[\d\s.,:/'-]*\)?")
 _RULE = re.compile(r"(?=.*?[-=]{3})[-=_+|: ]*|```\w*")
@@ -163,37 +164,63 @@ def _could_be_header(row: Sequence[Cell]) -> bool:
 
 
 def _header_index(rows: Sequence[_NumberedRow], is_heading: HeadingCheck | None) -> int:
-    """The position of the header among the rows that are not empty."""
-    top = [row for _, row in rows[:_MAX_TITLE_ROWS]]
-    if is_heading:
-        known = [sum(is_heading(_heading(cell)) for cell in row if isinstance(cell, str)) for row in top]
-        # One match alone may be a value, or a word of the title.
-        if max(known) > 1 or (max(known) and all(_filled(row) == 1 for row in top)):
-            return known.index(max(known))
-    # A column counts once it has two cells, since a title or a remark may stand beside the table.
-    uses = Counter(index for _, row in rows for index, cell in enumerate(row) if cell is not None)
-    columns = {index for index, times in uses.items() if times > 1} or set(uses)
-    width = len(columns)
-    covered = [sum(row[index] is not None for index in columns if index < len(row)) for row in top]
-    first = next((index for index, each in enumerate(covered) if each * 2 > width), 0)
+    """The position of the header among the rows that are not empty.
+
+    Known headings settle it. Otherwise it is the first row that fills most of the table's columns, unless
+    that row proves to be a title or data.
+    """
+    top = rows[:_MAX_TITLE_ROWS]
+    if is_heading and (named := _row_of_known_headings(top, is_heading)) is not None:
+        return named
+    columns = _table_columns(rows)
+    filled = [sum(row[index] is not None for index in columns if index < len(row)) for _, row in top]
+    first = next((index for index, count in enumerate(filled) if count * 2 > len(columns)), 0)
     for index in range(first + 1, len(top)):
-        after_gap = rows[index][0] > rows[index - 1][0] + 1
-        if covered[index] < width or not _could_be_header(top[index]):
+        if filled[index] < len(columns) or not _could_be_header(top[index][1]):
             continue
-        if width == 1:
-            below = top[index + 1 :]
-            if below and not _has_digit(top[index]) and all(map(_has_digit, below)) and index <= 3:
-                return index
-        else:
-            is_wider = all(_filled(row) < _filled(top[index]) for row in top[first:index])
-            is_title = not _could_be_header(top[first])
-            has_labels = is_title and any(str(cell).rstrip().endswith(":") for cell in top[first])
-            if has_labels or (is_wider and (after_gap or is_title)):
-                return index
+        is_header = _heads_list(top, index) if len(columns) == 1 else _follows_title(top, first, index)
+        if is_header:
+            return index
     # A header is narrower than its rows if a column has no heading.
-    while first and rows[first - 1][0] + 1 == rows[first][0] and _is_data(top[first], rows[first + 1 :]):
+    while first and not _follows_gap(rows, first) and _is_data(rows[first][1], rows[first + 1 :]):
         first -= 1
     return first
+
+
+def _row_of_known_headings(rows: Sequence[_NumberedRow], is_heading: HeadingCheck) -> int | None:
+    """The position of the row with the most headings that the caller knows; None if that is too few."""
+    known = [sum(is_heading(_heading(cell)) for cell in row if isinstance(cell, str)) for _, row in rows]
+    # One match alone may be a value, or a word of the title.
+    needed = 1 if all(_filled(row) == 1 for _, row in rows) else 2
+    return known.index(max(known)) if max(known) >= needed else None
+
+
+def _table_columns(rows: Sequence[_NumberedRow]) -> set[int]:
+    """The columns with at least two cells, since a title or a remark may stand beside the table."""
+    uses = Counter(index for _, row in rows for index, cell in enumerate(row) if cell is not None)
+    return {index for index, times in uses.items() if times > 1} or set(uses)
+
+
+def _heads_list(rows: Sequence[_NumberedRow], index: int) -> bool:
+    """Whether a row is the header of a single column: it has no digit, and each row below it has one."""
+    below = [row for _, row in rows[index + 1 :]]
+    is_near_top = index <= _MAX_TITLE_ROWS_OF_LIST
+    return is_near_top and bool(below) and not _has_digit(rows[index][1]) and all(map(_has_digit, below))
+
+
+def _follows_title(rows: Sequence[_NumberedRow], first: int, index: int) -> bool:
+    """Whether the rows from `first` up to the one at `index` are a title above it."""
+    first_row, row = rows[first][1], rows[index][1]
+    is_no_header = not _could_be_header(first_row)
+    if is_no_header and any(str(cell).rstrip().endswith(":") for cell in first_row):  # `Plant: | Hamburg`
+        return True
+    is_wider = all(_filled(above) < _filled(row) for _, above in rows[first:index])
+    return is_wider and (is_no_header or _follows_gap(rows, index))
+
+
+def _follows_gap(rows: Sequence[_NumberedRow], index: int) -> bool:
+    """Whether an empty row or a rule stood above this one."""
+    return rows[index][0] > rows[index - 1][0] + 1
 
 
 def _has_digit(row: Sequence[Cell]) -> bool:
@@ -228,10 +255,10 @@ def _footer_index(body: Sequence[_NumberedRow]) -> int:
     """The position of the remarks below a table: after an empty row, rows of one cell with several words."""
     start = len(body)
     for index in range(len(body) - 1, 0, -1):
-        number, row = body[index]
+        _, row = body[index]
         if _filled(row) > 1 or not any(isinstance(cell, str) and " " in cell.strip() for cell in row):
             break
-        if number > body[index - 1][0] + 1:
+        if _follows_gap(body, index):
             start = index
     return start
 

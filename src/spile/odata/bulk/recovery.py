@@ -59,13 +59,12 @@ class NewestRows(NamedTuple):
 
 
 async def newest_rows(context: WriteContext, scope: Scope, count: int) -> NewestRows | None:
-    """None if the service lists no rows in the order of their numbers."""
+    """Up to `count` rows with the highest keys; None if the service does not list them by number."""
     if has_drafts(scope) or not scope.entity_set.topable:
         return None
     source = _source(context, scope)
-    if (
-        page := await _highest_first(source, source.count_options() | source.paging_options(0, count))
-    ) is None:
+    page = await _highest_first(source, source.count_options() | source.paging_options(0, count))
+    if page is None:
         return None
     rows = decode_rows(scope, page.rows, {})
     ranks = [*map(key_rank, rows)]
@@ -101,7 +100,7 @@ async def _proven_size(context: WriteContext, scope: Scope, size: int | None) ->
 async def examine(
     attempts: Mapping[int, RowAttempt], states: Sequence[RowState], context: WriteContext
 ) -> dict[int, Finding]:
-    """Find out about the attempts, which were planned again from their recorded reads."""
+    """Find out whether each attempt was written. They were planned again from their recorded reads."""
     keyless = {index: each for index, each in attempts.items() if lacks_key(each)}
     keyed = [index for index in attempts if index not in keyless]
     findings = dict(
@@ -111,6 +110,7 @@ async def examine(
 
 
 async def _examine(attempt: RowAttempt) -> Finding:
+    """Whether a write to a row with a known key was made, by comparing the row with what it was before."""
     step = attempt.step
     if not isinstance(step, RowStep):  # no read shows whether an action has run
         return "unclear"
@@ -141,31 +141,45 @@ async def _examine_keyless(
     """
     steps = {index: each.step for index, each in attempts.items() if isinstance(each.step, RowStep)}
     scope = next(iter(steps.values())).edit.scope
-    rows, are_all, size = await newest_rows(context, scope, _MAX_NEWEST_ROWS) or ([], False, None)
-    size = await _proven_size(context, scope, size)
-    owned = {state.rank for state in states}
-    free = {rank: row for row in reversed(rows) if (rank := key_rank(row)) not in owned}
+    newest = await newest_rows(context, scope, _MAX_NEWEST_ROWS) or NewestRows([], False, None)
+    newest = newest._replace(set_size=await _proven_size(context, scope, newest.set_size))
+    claimed = {state.rank for state in states}  # the ranks of the rows that this job is known to have made
+    unclaimed = {rank: row for row in reversed(newest.rows) if (rank := key_rank(row)) not in claimed}
     findings: dict[int, Finding] = dict.fromkeys(attempts, "unclear")
-    newest = {index: before for index in steps if (before := states[index].newest) is not None}
+    highest_before = {index: high for index in steps if (high := states[index].newest) is not None}
     # The row with the most values chooses first, since it would also match a row that gives only some.
-    for index in sorted(newest, key=lambda each: -len(steps[each].edit.values)):
-        edit = steps[index].edit
-        matching = (each for each in free if each > newest[index] and has_values(free[each], edit.values))
+    for index in sorted(highest_before, key=lambda each: -len(steps[each].edit.values)):
+        edit, before = steps[index].edit, highest_before[index]
+        matching = (rank for rank, row in unclaimed.items() if rank > before and has_values(row, edit.values))
         if (found := next(matching, None)) is not None:
-            edit.key = free.pop(found).key
-            owned.add(found)
+            edit.key = unclaimed.pop(found).key
+            claimed.add(found)
             findings[index] = await _examine(attempts[index])
-    for index, before in newest.items():
-        covered = are_all or (bool(rows) and key_rank(rows[-1]) <= before)
-        higher = sum(key_rank(row) > before for row in rows)
-        if size is None or size - higher != states[index].set_size:
-            continue
+    for index, before in highest_before.items():
         # A newer row that matches nothing may be this one, with values that the service has replaced.
-        if lacks_key(attempts[index]) and covered and not any(rank > before for rank in free):
-            alike = await search_new_row(context, steps[index].edit)
-            if alike and alike[1] and all(key_rank(row) in owned for row in alike[0]):
-                findings[index] = "not written"
+        may_be_altered = any(rank > before for rank in unclaimed)
+        if (
+            lacks_key(attempts[index])  # no row has matched it
+            and not may_be_altered
+            and _has_all_added_rows(newest, before, states[index].set_size)
+            and await _all_alike_are_claimed(context, steps[index].edit, claimed)
+        ):
+            findings[index] = "not written"
     return findings
+
+
+def _has_all_added_rows(newest: NewestRows, highest_before: str, size_before: int | None) -> bool:
+    """Whether the newest rows reach back to the highest key before a write, and explain the set's growth."""
+    ranks = [*map(key_rank, newest.rows)]
+    reach_back = newest.are_all or (bool(ranks) and ranks[-1] <= highest_before)
+    added = sum(rank > highest_before for rank in ranks)
+    return reach_back and newest.set_size is not None and newest.set_size - added == size_before
+
+
+async def _all_alike_are_claimed(context: WriteContext, edit: RowEdit, claimed: set[str]) -> bool:
+    """Whether a search proves that every row with the values of this create belongs to another write."""
+    alike, are_all = await search_new_row(context, edit) or ([], False)
+    return are_all and all(key_rank(row) in claimed for row in alike)
 
 
 async def discard_own_draft(attempt: RowAttempt) -> None:

@@ -45,9 +45,9 @@ class RequestSequence:
         self._support = _batch_support.get(self._service)
         if not (context.joins_requests and context.model.batch_supported):
             self._support = _BatchSupport.NONE
-        self._pending: list[ODataRequest] = []
+        self._pending: list[ODataRequest] = []  # the writes that have not been sent
         self._reached: list[ODataRequest] = []  # those that the service may have run
-        self._only_once: list[ODataRequest] = []
+        self._only_once: list[ODataRequest] = []  # those that must not be repeated once they have worked
 
     @property
     def joins(self) -> bool:
@@ -74,13 +74,15 @@ class RequestSequence:
 
         read = context.read_request(scope, address) if address else top("1")
         # V4 prescribes that a batch stops and V2 that it goes on, but either can be set up otherwise.
+        # An invalid `$top` makes a read fail. If a second one gets no response, the batch has stopped.
         failing = [] if model.dialect.logs_failed_requests else [top("probe")] * 2
         responses = []
         with suppress(SpileError):
             responses = await self._send_batch([], [read, *failing])
         if not responses:
             return None
-        stops = [each.status >= 400 for each in responses] == [False, True] if failing else model.version == 4
+        failed = [each.status >= 400 for each in responses]
+        stops = (failed == [False, True]) if failing else (model.version == 4)
         self._remember(_BatchSupport.STOPS_AT_FAILURE if stops else _BatchSupport.GOES_ON_AFTER_FAILURE)
         return self._row_in(responses[:1], scope, []) if address else None
 
@@ -89,7 +91,8 @@ class RequestSequence:
         if len(self._pending) >= _MAX_WRITES:
             await self.send()
         self._pending.append(request)
-        self._only_once += [request] if once else []
+        if once:
+            self._only_once.append(request)
 
     def may_have_run(self, request: ODataRequest) -> bool:
         """False for a request that was not sent, or that the service did not get to."""
@@ -118,7 +121,10 @@ class RequestSequence:
         return None
 
     async def _send(self, reads: list[ODataRequest]) -> list[ODataResponse]:
-        """Return the responses to the reads, or none if they did not go with the writes."""
+        """Send the waiting writes: in one batch with the reads if possible, and what is left one by one.
+
+        Returns the responses to the reads, or none if they did not go with the writes.
+        """
         writes, self._pending = self._pending, []
         if writes and len(writes) + len(reads) > 1 and self._can_join(writes):
             responses = await self._send_batch(writes, reads)
@@ -133,6 +139,7 @@ class RequestSequence:
         return []
 
     def _can_join(self, writes: list[ODataRequest]) -> bool:
+        """Whether these writes may share a batch. It also gives each update its HTTP method."""
         if not self.joins or any(each.method == "GET" for each in writes):
             return False
         for update in (each for each in writes if isinstance(each, UpdateRequest)):
