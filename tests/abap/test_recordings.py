@@ -4,7 +4,7 @@ import pytest
 
 from spile.abap.activation import object_of_entry, parse_activation, parse_inactive
 from spile.abap.atc import parse_atc_run, parse_default_variant, parse_worklist
-from spile.abap.client import LOGOFF, parse_adt_error, parse_discovery
+from spile.abap.client import parse_adt_error, parse_discovery
 from spile.abap.documents import parse_check_reports, parse_references, parse_root
 from spile.abap.dumps import chapter_lines, parse_dump, parse_dumps
 from spile.abap.objects import ADT, OBJECT_TYPES, object_of_uri
@@ -16,6 +16,7 @@ from spile.abap.syntax_check import parse_syntax_check
 from spile.abap.transports import ChangeRecording, parse_recording, parse_transports
 from spile.abap.unit_tests import parse_unit_run
 from spile.abap.where_used import parse_usages
+from spile.connect.sap_paths import LOGOFF
 from spile.errors import SpileError
 from tests.support.abap import PRICING, developer_at, recorded, recording
 from tests.support.shared_data import shared

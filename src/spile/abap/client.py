@@ -15,6 +15,7 @@ from spile.abap.objects import ADT, OBJECT_TYPES, object_of_uri, path_of
 from spile.connect.logon import SessionEndedError, is_html_page, page_text
 from spile.connect.messages import HttpResponse, outcome_unknown
 from spile.connect.outcome import InconclusiveResponseError
+from spile.connect.sap_paths import ADT_CORE_DISCOVERY, LOGOFF
 from spile.connect.session import Session
 from spile.errors import ErrorCode, SpileError
 from spile.settings.systems import AbapSettings
@@ -27,8 +28,7 @@ TEXT = "text/plain; charset=utf-8"
 ANY_XML = "application/*"
 ASX = "application/vnd.sap.as+xml"
 SESSION_TYPE = "X-sap-adt-sessiontype"
-CORE_DISCOVERY, DISCOVERY = f"{ADT}/core/discovery", f"{ADT}/discovery"
-LOGOFF = "/sap/public/bc/icf/logoff"
+DISCOVERY = f"{ADT}/discovery"
 _PACKAGE_TREE_SECONDS = 60
 # 7.40 serves ADT's transport resources under /sap/bc/cts.
 _ADT_PATH = re.compile(r"/sap/bc/(adt|cts)(/[\w%$=~.-]+)+", re.ASCII)
@@ -215,7 +215,7 @@ class AdtClient:
         # A cookie from the settings or the browser serves all sessions, and a logoff would end them all.
         has_cookie = any(name.lower() == "cookie" for name in self.settings.headers)
         may_log_off = not has_cookie and self.settings.auth_method != "browser"
-        targets = (CORE_DISCOVERY, LOGOFF) if may_log_off else (CORE_DISCOVERY,)
+        targets = (ADT_CORE_DISCOVERY, LOGOFF) if may_log_off else (ADT_CORE_DISCOVERY,)
         for target in targets:
             try:
                 response = await self._session.read(target, headers={SESSION_TYPE: "stateless"})

@@ -1,7 +1,8 @@
 """The configured ABAP systems, and what Spile keeps of each between calls."""
 
-from spile.abap.client import CORE_DISCOVERY, DISCOVERY, AdtCache, AdtClient
+from spile.abap.client import DISCOVERY, AdtCache, AdtClient
 from spile.connect.connection import Connection
+from spile.connect.sap_paths import ADT_CORE_DISCOVERY
 from spile.core.caller import Caller
 from spile.core.system_identity import SystemIdentity
 from spile.errors import invalid_argument, match_name
@@ -18,7 +19,7 @@ class AbapSystem:
         self.connection = Connection(name, self.settings, settings)
 
     def adt(self, caller: Caller) -> AdtClient:
-        session = self.connection.session(caller).with_csrf_from(CORE_DISCOVERY, DISCOVERY).for_writing()
+        session = self.connection.session(caller).with_csrf_from(ADT_CORE_DISCOVERY, DISCOVERY).for_writing()
         return AdtClient(self.settings, self._cache, self.connection.timeout, session)
 
     async def identity(self) -> SystemIdentity:

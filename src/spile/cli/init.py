@@ -16,8 +16,8 @@ from spile.cli.toml_output import toml_key, toml_value
 from spile.connect.connection import Connection
 from spile.connect.logon import is_html_page
 from spile.connect.personal.detection import anonymous_answer, logon_kind
-from spile.connect.personal.reentrance import ADT_DISCOVERY, CATALOG
 from spile.connect.route import split_address
+from spile.connect.sap_paths import ADT_CORE_DISCOVERY, V2_CATALOG
 from spile.errors import SetupError
 from spile.odata.services.catalog import V4_CATALOG
 from spile.settings.addresses import name_in_host, name_in_path, split_system_url
@@ -103,7 +103,11 @@ async def _explore(system: System) -> tuple[dict[str, str], AuthKind]:
     origin, path, _ = split_address(system.url)
     if _SYSTEM_PAGE.fullmatch(path):
         url = origin
-        candidates = [("gateways", CATALOG), ("gateways", f"{V4_CATALOG}/"), ("abap", ADT_DISCOVERY)]
+        candidates = [
+            ("gateways", f"{V2_CATALOG}/"),
+            ("gateways", f"{V4_CATALOG}/"),
+            ("abap", ADT_CORE_DISCOVERY),
+        ]
     else:
         url, candidates = system.url, []
     async with aclosing(Connection("init", system, Settings())) as connection:

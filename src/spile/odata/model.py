@@ -213,6 +213,10 @@ class Operation(Struct, omit_defaults=True):
     available_path: str = ""
     bookkeeping: bool = False  # a step of the draft cycle
 
+    @property
+    def bound_to_row(self) -> bool:
+        return bool(self.bound_to) and not self.bound_to_collection
+
 
 class Model(Struct, omit_defaults=True, dict=True):
     """The types, entity sets and operations of one service."""

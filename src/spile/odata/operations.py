@@ -10,7 +10,7 @@ from spile.errors import SpileError, match_name, nearest
 from spile.odata import edm
 from spile.odata.model import EntitySet, Model, Operation, Property, simple_name
 from spile.odata.paths import Scope
-from spile.odata.urls import Key, query_string, row_address, url_segment
+from spile.odata.urls import Key, match_fields, query_string, row_address, url_segment
 from spile.util import jsonio
 
 OperationKind = Literal["function", "action"]
@@ -76,17 +76,10 @@ def find_operation(
 
 def check_parameters(model: Model, operation: Operation, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return canonical values under the declared names. A bound V2 operation's keys may be left out."""
-    declared = {each.name: each for each in operation.parameters}
-    values = {}
-    for given_name, value in given.items():
-        if (name := match_name(given_name, declared)) is None:
-            raise SpileError(
-                "invalid_argument",
-                f"{operation.name} has no parameter {given_name[:100]!r}.",
-                target="parameters",
-                valid_options=nearest(given_name, declared),
-            )
-        values[name] = _coerce_parameter(model, declared[name], value)
+    named = match_fields(
+        operation.parameters, given, "parameters", lambda name: f"{operation.name} has no parameter {name}."
+    )
+    values = {declared.name: _coerce_parameter(model, declared, value) for declared, value in named}
     bound = model.types.get(operation.bound_to)
     from_key = bound.keys if bound and not operation.binding_parameter else ()
     needed = [each for each in operation.parameters if each.name not in from_key and _is_required(each)]

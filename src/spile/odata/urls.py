@@ -1,7 +1,7 @@
 """Entity keys, and the URLs of rows, attachments and queries."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
@@ -95,19 +95,20 @@ def coerce_named_values(
     model: Model, fields: Iterable[Property], given: Mapping[str, Any], owner: str, argument: str
 ) -> dict[str, Any]:
     """Return `given` as canonical values under the fields' declared names."""
+    named = match_fields(fields, given, argument, lambda name: f"{name} is not part of {owner}.")
+    return {field.name: edm.coerce(model, field, value) for field, value in named if value is not None}
+
+
+def match_fields(
+    fields: Iterable[Property], given: Mapping[str, Any], argument: str, unknown: Callable[[str], str]
+) -> Iterator[tuple[Property, Any]]:
+    """Pair each given value with the field that it names. `unknown` words the error for any other name."""
     by_name = {each.name: each for each in fields}
-    values = {}
     for given_name, value in given.items():
         if (name := match_name(given_name, by_name)) is None:
-            raise SpileError(
-                "invalid_argument",
-                f"{given_name[:100]!r} is not part of {owner}.",
-                target=argument,
-                valid_options=nearest(given_name, by_name),
-            )
-        if value is not None:
-            values[name] = edm.coerce(model, by_name[name], value)
-    return values
+            message, options = unknown(repr(given_name[:100])), nearest(given_name, by_name)
+            raise SpileError("invalid_argument", message, target=argument, valid_options=options)
+        yield by_name[name], value
 
 
 def url_segment(text: str) -> str:

@@ -14,6 +14,7 @@ from spile.connect.personal.flow import LogonFlow, logon_has_ended
 from spile.connect.personal.site import LogonSite
 from spile.connect.personal.storage import StoredLogon
 from spile.connect.route import split_address
+from spile.connect.sap_paths import ADT_CORE_DISCOVERY, LOGOFF, V2_CATALOG
 from spile.errors import SpileError
 from spile.settings.addresses import require_http_url
 from spile.settings.systems import AbapSettings, GatewaySettings
@@ -21,12 +22,9 @@ from spile.settings.systems import AbapSettings, GatewaySettings
 _VIRTUAL_HOST = "/sap/public/bc/icf/virtualhost"
 _CLOUD_PATH, _ADT_PATH = "/sap/bc/sec/reentrance", "/sap/bc/adt/core/http/reentranceticket"
 _ADT_SESSIONS = "/sap/bc/adt/core/http/sessions"
-_LOGOFF = "/sap/public/bc/icf/logoff"
 _SECURITY_SESSION = "x-sap-security-session"
 _SESSION_COOKIES = ("SAP_SESSIONID", "MYSAPSSO2")
 _CONTEXT_COOKIE = "sap-contextid"  # of one stateful ADT session, which nothing else may share
-ADT_DISCOVERY = "/sap/bc/adt/core/discovery"
-CATALOG = "/sap/opu/odata/IWFND/CATALOGSERVICE;v=2/"
 # Where ADT and the launchpad say who is logged on: the path, the media type and the field.
 _USER_SOURCES = (
     (
@@ -59,8 +57,8 @@ async def ui_and_api_origins(site: LogonSite) -> tuple[str, str]:
 def first_path(site: LogonSite) -> str:
     """Return a path that the system's entry needs, and that asks for a logon."""
     if isinstance(site.system, AbapSettings):
-        return ADT_DISCOVERY
-    return CATALOG if isinstance(site.system, GatewaySettings) else f"{site.endpoint.path}/"
+        return ADT_CORE_DISCOVERY
+    return f"{V2_CATALOG}/" if isinstance(site.system, GatewaySettings) else f"{site.endpoint.path}/"
 
 
 class ReentranceFlow(LogonFlow):
@@ -108,7 +106,7 @@ class ReentranceFlow(LogonFlow):
 
     async def end(self, logon: StoredLogon) -> bool:
         headers = {**logon.headers, "cookie": CookieJar(logon.cookies).header()}
-        return (await self.site.get(logon.origin, _LOGOFF, headers)).status < 400
+        return (await self.site.get(logon.origin, LOGOFF, headers)).status < 400
 
     async def _lacks(self, origin: str, path: str) -> bool:
         with suppress(SpileError):  # the browser may get through with a certificate that Spile does not have

@@ -1,4 +1,8 @@
-"""The check of every row of a table against the model and the service, which gives the list to approve."""
+"""The check of every row of a table against the model and the service, which gives the list to approve.
+
+Each row is planned as a single write would be, and nothing is sent. A row that needs no write, or that has
+changed in SAP meanwhile, is listed as such. A row with a fault makes the whole table fail.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +20,7 @@ from spile.odata.bulk.items import (
     HOW_TO_CLEAR,
     SourceTable,
     TableRow,
+    Values,
     as_data,
     group_rows,
     nested_data,
@@ -30,6 +35,7 @@ from spile.odata.urls import Key, key_fields, parse_key
 from spile.odata.write.changes import ChangeRequest
 from spile.odata.write.context import WriteContext
 from spile.odata.write.planner import count_changed_rows
+from spile.odata.write.read_versions import RowVersion
 from spile.odata.write.row_locks import lock_names
 from spile.odata.write.rows import (
     BackendRow,
@@ -44,7 +50,7 @@ from spile.store.records import fingerprint
 from spile.util.concurrency import gather_settled
 
 MAX_ROWS = 50_000
-_DONE_BEFORE = ("changed", "incomplete")
+_DONE_BEFORE = ("changed", "incomplete")  # in an outcome file, these mark a row that an earlier job wrote
 
 
 class BadRowsError(Exception):
@@ -56,12 +62,12 @@ class BadRowsError(Exception):
 
 @dataclass(slots=True)
 class _Item:
-    """The rows of the table that make one change."""
+    """The rows of the table that make one change: one row, or several for a create with children."""
 
     rows: list[TableRow]
-    listed: ListedRow
+    listed: ListedRow  # its entry in the list to approve
     attempt: RowAttempt | None = None  # once it is planned
-    current: BackendRow | None = None
+    current: BackendRow | None = None  # the row as the service has it, if the table names one
     comparison: Comparison = field(default_factory=Comparison)
 
 
@@ -82,32 +88,33 @@ class TableChecker:
         self._operation = operation
         self._targets, self._rows = read_rows(table, matcher, context.model)
         self._has_children = any(each.navigations for each in self._targets)
-        # The set whose rows the table names by their keys, if it does.
-        self._keyed = scope if listed.op != "create" and (not operation or is_on_row(operation)) else None
+        names_rows = listed.op != "create" and (not operation or operation.bound_to_row)
+        self._keyed_scope = scope if names_rows else None  # the set whose rows the table names by key
         self._check_columns()
-        self._baselines = self._keyed and Baselines(table, self._keyed, matcher)
+        self._baselines = self._keyed_scope and Baselines(table, self._keyed_scope, matcher)
         self._unreadable = {each for each in self._targets if not context.may_read(self._touch("read", each))}
-        self._first_by_row: dict[Any, _Item] = {}
-        self._outdated = 0
+        self._first_by_row: dict[Any, _Item] = {}  # by row ID, the first item that names the row
+        self._outdated_cells = 0
         self.notes: list[str] = []
-        # The same for the same values, however the table spells and orders its columns.
-        cells = [(row.group, row.outcome, {a.name: b for a, b in row.values.items()}) for row in self._rows]
-        self.values_digest = fingerprint(sorted(map(canonical_text, cells)))
+        self.values_digest = _digest(self._rows)
 
     def _touch(self, operation: Any, *targets: TargetField) -> SetTouch:
         fields = tuple(each.name for each in targets if not each.navigations)
         return SetTouch(self._listed.service, self._listed.entity_set, operation, fields)
 
     def _check_columns(self) -> None:
+        """Raise if the set does not allow the operation, or the table's columns do not fit it."""
         listed, scope, targets = self._listed, self._scope, self._targets
         if scope and listed.op != "action":
             check_set_allows(scope, listed.op)
         if listed.op != "create" and (children := [each for each in targets if each.navigations]):
             message = f"Only a create takes children. To change {children[0].name}, name its own entitySet."
             raise invalid_argument(children[0].name, message)
-        if self._keyed:
-            given, needed = {each.name for each in targets}, identifying_keys(self._keyed.type)
-            if missing := [each.name for each in key_fields(self._keyed) if each.name in set(needed) - given]:
+        if self._keyed_scope:
+            given, needed = {each.name for each in targets}, identifying_keys(self._keyed_scope.type)
+            if missing := [
+                each.name for each in key_fields(self._keyed_scope) if each.name in set(needed) - given
+            ]:
                 raise invalid_argument(
                     missing[0], f"The table lacks the key column {', '.join(missing)}.", missing
                 )
@@ -158,6 +165,7 @@ class TableChecker:
         return "Edm.Date" if prop.date_only else "" if prop.collection else prop.type
 
     async def _check_item(self, item: _Item, batcher: RequestBatcher) -> None:
+        """Plan an item's write. What stands in its way becomes its outcome, or a problem of its row."""
         first = item.rows[0]
         if all(row.outcome in _DONE_BEFORE for row in item.rows):
             item.listed.outcome, item.listed.message = "unchanged", "It was written before."
@@ -184,42 +192,56 @@ class TableChecker:
 
     async def _request(self, item: _Item, attempt: RowAttempt) -> ChangeRequest | None:
         """The item as a single write's request; None if there is nothing to send."""
-        listed, scope, properties, row = self._listed, self._scope, self._matcher.properties, item.rows[0]
+        listed, scope, row = self._listed, self._scope, item.rows[0]
         if listed.op == "create":
             assert scope is not None
-            for each in item.rows:  # an export has these, and the service sets them itself
-                each.values = {a: b for a, b in each.values.items() if not self._is_automatic(scope, a)}
-            return ChangeRequest("create", scope, None, nested_data(scope, item.rows, properties))
-        cells = {each: value for each, value in row.values.items() if not each.is_key}
-        parameters = {each: value for each, value in cells.items() if each.name in self._matcher.parameters}
+            return self._create_request(scope, item.rows)
+        cells = {target: value for target, value in row.values.items() if not target.is_key}
+        parameters = {
+            target: value for target, value in cells.items() if target.name in self._matcher.parameters
+        }
         key = None
-        if self._keyed and self._baselines:
+        if self._keyed_scope and self._baselines:
             if any(each.is_key for each in row.invalid):
                 return None
-            item.current = current = await self._find(self._keyed, row, attempt)
-            key, item.listed.label = current.key, self._context.label(current.scope, current.key)
-            self._baselines.drop_unedited_problems(row, current)
-            fields = {each: value for each, value in cells.items() if each not in parameters}
-            fields = {each: value for each, value in fields.items() if not properties[each].bookkeeping}
-            item.comparison = self._baselines.compare(fields, current, self._unreadable)
+            current = await self._find(self._keyed_scope, row, attempt)
+            fields = {target: value for target, value in cells.items() if target not in parameters}
+            self._compare(item, current, fields, self._baselines)
+            key = current.key
         if listed.op != "update":
-            data = as_data(parameters, properties, self._context.model)
-            return ChangeRequest(
-                None if listed.op == "action" else listed.op, scope, key, data, listed.action
-            )
+            op = None if listed.op == "action" else listed.op
+            return ChangeRequest(op, scope, key, self._as_data(parameters), listed.action)
         if not item.comparison.edited:
             item.listed.outcome = "unchanged"
             return None
-        return ChangeRequest(
-            "update", scope, key, as_data(item.comparison.edited, properties, self._context.model)
-        )
+        return ChangeRequest("update", scope, key, self._as_data(item.comparison.edited))
+
+    def _as_data(self, cells: Values) -> dict[str, Any]:
+        return as_data(cells, self._matcher.properties, self._context.model)
+
+    def _compare(self, item: _Item, current: BackendRow, cells: Values, baselines: Baselines) -> None:
+        """Give an item its row at the service, and find out which of its cells the user has edited."""
+        item.current, item.listed.label = current, self._context.label(current.scope, current.key)
+        baselines.drop_unedited_problems(item.rows[0], current)
+        properties = self._matcher.properties
+        fields = {target: value for target, value in cells.items() if not properties[target].bookkeeping}
+        item.comparison = baselines.compare(fields, current, self._unreadable)
+
+    def _create_request(self, scope: Scope, rows: list[TableRow]) -> ChangeRequest:
+        for row in rows:
+            row.values = {
+                target: value for target, value in row.values.items() if not self._is_automatic(scope, target)
+            }
+        return ChangeRequest("create", scope, None, nested_data(scope, rows, self._matcher.properties))
 
     def _is_automatic(self, scope: Scope, target: TargetField) -> bool:
+        """Whether the service sets this field itself. An export has such columns, which a create omits."""
         prop = self._matcher.properties[target]
         is_stamp = not target.navigations and not prop.creatable and is_audit_field(scope, target.name)
         return is_stamp or (prop.bookkeeping and prop.name != ACTIVE)
 
     async def _find(self, scope: Scope, row: TableRow, attempt: RowAttempt) -> BackendRow:
+        """The service's row for the key as it was typed, or else for that key with leading zeros."""
         given = {each.name: value for each, value in row.values.items() if each.is_key}
         if missing := [name for name in identifying_keys(scope.type) if name not in given]:
             raise invalid_argument("key", f"The key {', '.join(missing)} is empty.")
@@ -233,44 +255,53 @@ class TableChecker:
         raise SpileError("not_found", f"{self._context.label(scope, key)} does not exist.")
 
     async def _check_read_versions(self, items: Sequence[_Item]) -> None:
-        """Skip the rows that have changed since the source, or else the caller, saw them."""
+        """Mark as conflicts the rows that have changed since the source, or else the caller, saw them."""
         planned = [(each, each.current) for each in items if each.attempt and each.current]
         versions = await self._context.last_read(row for _, row in planned)
         for item, row in planned:
-            found, version = item.comparison, versions.get(row.id)
-            changed, since = found.changed, found.since
-            if self._listed.op == "delete" and found.outdated:
+            changed, since = item.comparison.changed, item.comparison.since
+            if self._listed.op == "delete" and item.comparison.outdated:
                 changed, since = ["the row"], "the export"
             # An outcome file has told the caller of the conflict, and they have sent the row again.
-            if version and not changed and item.rows[0].outcome != "conflict":
-                since = "you last read it"
-                if self._listed.op == "update":
-                    changed = [name for name in version.changed_fields if name in found.unseen]
-                elif self._baselines and not self._baselines.was_seen(row):
-                    changed = version.changed_fields or (["the row"] if version.other_etag else [])
+            is_acknowledged = item.rows[0].outcome == "conflict"
+            if not changed and not is_acknowledged and (version := versions.get(row.id)):
+                changed, since = self._changed_since_read(item, row, version), "you last read it"
             if changed:
                 message = f"{item.listed.label}: {', '.join(changed)} has changed since {since}."
                 item.listed.outcome, item.listed.message = "conflict", message
 
+    def _changed_since_read(self, item: _Item, row: BackendRow, version: RowVersion) -> list[str]:
+        """What has changed since the caller read a row, as far as the source itself had not seen it."""
+        if self._listed.op == "update":
+            return [name for name in version.changed_fields if name in item.comparison.unseen]
+        if self._baselines and not self._baselines.was_seen(row):
+            return version.changed_fields or (["the row"] if version.other_etag else [])
+        return []
+
     def _add(self, item: _Item, summary: ListSummary) -> None:
+        """Put a checked item on the list, and into the summary if it is to be written."""
         listed, attempt = item.listed, item.attempt
-        self._outdated += item.comparison.outdated
+        self._outdated_cells += item.comparison.outdated
         self._check_given_once(item)
         self._listed.rows.append(listed)
-        group = [str(item.rows[0].number)] if self._has_children else []
-        for row in item.rows:
-            values = row.values
-            if self._listed.op == "update" and item.current:
-                values = {a: item.current.key[a.name] for a in values if a.is_key} | item.comparison.edited
-            listed.cells.append([*(values.get(each) for each in self._targets), *group])
+        listed.cells += [self._listed_cells(item, row) for row in item.rows]
         if attempt and listed.outcome == "pending":
             listed.locks = sorted({*attempt.step.lock_names(), *self._further_locks(attempt)})
             listed.version, listed.weight = attempt.version(), count_changed_rows(attempt.step)
             listed.audit_rows = attempt.step.audit_rows()
             summary.add(attempt)
 
+    def _listed_cells(self, item: _Item, row: TableRow) -> list[Any]:
+        """A row's cells in the list. An update has only the service's own key and the edited cells."""
+        values = row.values
+        if self._listed.op == "update" and item.current:
+            key = {target: item.current.key[target.name] for target in values if target.is_key}
+            values = key | item.comparison.edited
+        group = [str(item.rows[0].number)] if self._has_children else []
+        return [*(values.get(each) for each in self._targets), *group]
+
     def _check_given_once(self, item: _Item) -> None:
-        """A row that is given again with the same values is written once."""
+        """Mark a row that the table names again: as unchanged if its values agree, else as a problem."""
         target = item.attempt and item.attempt.target
         row_id = item.current.id if item.current else target and row_id_of(target.scope, target.key)
         if not row_id:
@@ -279,15 +310,18 @@ class TableChecker:
         if first.listed is item.listed:
             return
         number = first.rows[0].number
-        if self._listed.op == "delete" or _given(first) == _given(item):
+        if self._listed.op == "delete" or _cells_besides_key(first) == _cells_besides_key(item):
             item.listed.outcome, item.listed.message = "unchanged", f"It is the same as row {number}."
         else:
             item.rows[0].problems.append(f"Row {number} has the same key, with other values.")
 
     def _further_locks(self, attempt: RowAttempt) -> Iterable[str]:
-        """Names that keep rows in their order where one may depend on another."""
+        """Lock names that keep rows in their order where one may depend on another.
+
+        All calls of an action that names no row share one. In a hierarchy, a row takes that of its parent.
+        """
         system, edit = self._context.system, attempt.target
-        if self._operation and not self._keyed:
+        if self._operation and not self._keyed_scope:
             yield f"{system.data_fingerprint} {self._operation.name}"
         if edit is None or edit.op == "update":
             return
@@ -302,10 +336,8 @@ class TableChecker:
         has_empty_cells = any(len(row.values) < len(self._targets) and not row.outcome for row in self._rows)
         if op == "update" and has_empty_cells:
             notes.append(HOW_TO_CLEAR)
-        if op == "update" and self._outdated:
-            notes.append(
-                f"{self._outdated} unedited cells have changed in SAP since the export, and are not sent."
-            )
+        if op == "update" and (outdated := self._outdated_cells):
+            notes.append(f"{outdated} unedited cells have changed in SAP since the export, and are not sent.")
         if done := sum(row.outcome in _DONE_BEFORE for row in self._rows):
             notes.append(f"{done} rows are left out, since their {OUTCOME} says that they were written.")
         unused = [
@@ -317,11 +349,15 @@ class TableChecker:
             notes.append(f"These columns are not used, and choose no rows: {', '.join(unused)}.")
 
 
-def is_on_row(operation: Operation) -> bool:
-    return bool(operation.bound_to) and not operation.bound_to_collection
+def _digest(rows: Sequence[TableRow]) -> str:
+    """A fingerprint of the rows. It does not depend on how a table spells and orders its columns."""
+    cells = [
+        (row.group, row.outcome, {target.name: value for target, value in row.values.items()}) for row in rows
+    ]
+    return fingerprint(sorted(map(canonical_text, cells)))
 
 
-def _given(item: _Item) -> list[dict[TargetField, Any]]:
+def _cells_besides_key(item: _Item) -> list[Values]:
     return [{each: value for each, value in row.values.items() if not each.is_key} for row in item.rows]
 
 

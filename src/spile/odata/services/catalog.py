@@ -9,12 +9,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from spile.connect.messages import TransportError
+from spile.connect.sap_paths import V2_CATALOG
 from spile.connect.session import Session
 from spile.errors import SpileError
 from spile.odata.responses.errors import BackendError, raise_for_status
 from spile.odata.responses.payload import RawRow, read_page
 
-V2_CATALOG = "/sap/opu/odata/IWFND/CATALOGSERVICE;v=2"
 V4_CATALOG = "/sap/opu/odata4/iwfnd/config/default/iwfnd/catalog/0002"
 MAX_CATALOG_PAGES = 2000
 _TECHNICAL_NAME = re.compile(r"[A-Z0-9_/]+")

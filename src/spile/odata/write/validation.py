@@ -157,10 +157,9 @@ class RequestValidator:
         parameters = check_parameters(model, operation, request.data)
         if scope is None and operation.bound_to:
             scope = _only_set_of(model, operation.bound_to)
-        on_row = bool(operation.bound_to) and not operation.bound_to_collection
-        if request.key is not None and not on_row:
+        if request.key is not None and not operation.bound_to_row:
             raise invalid_argument("key", f"{operation.name} is not bound to a row; give it only parameters.")
-        if scope is None or not on_row:
+        if scope is None or not operation.bound_to_row:
             operation_address(model, operation, scope, None, parameters)  # only for the errors it raises
             bound = scope.entity_set.name if scope and operation.bound_to else ""
             return ActionCall(self._number, operation, bound, None, parameters)

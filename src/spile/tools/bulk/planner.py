@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from spile.core.plan import Plan, SetTouch
 from spile.errors import SpileError, invalid_argument
-from spile.odata.bulk.checking import BadRowsError, TableChecker, is_on_row
+from spile.odata.bulk.checking import BadRowsError, TableChecker
 from spile.odata.bulk.columns import ColumnMatcher
 from spile.odata.bulk.records import ChangeList
 from spile.odata.bulk.summary import ListSummary
@@ -77,7 +77,7 @@ class _BulkPlanner:
         if approved and (approved.is_named or "sql" in given):
             return await self._approved_plan(approved.key)
         context, listed, scope, operation = await self._find_target()
-        names_row = not operation or is_on_row(operation)
+        names_row = not operation or operation.bound_to_row
         matcher = ColumnMatcher(scope if names_row else None, operation.parameters if operation else ())
         if "file" in given:
             file = await read_file(

@@ -57,7 +57,7 @@ class _FunctionCall:
         """`scope` is the entity set that the call names, if it names one."""
         self._call, self._service, self._model, self._operation = call, service, model, operation
         self._scope, self._notes, self._skip = scope, notes, arguments.get("skip", 0)
-        self._row_scope = scope if operation.bound_to and not operation.bound_to_collection else None
+        self._row_scope = scope if operation.bound_to_row else None
         key = self._parse_key(arguments["key"]) if "key" in arguments else None
         parameters = check_parameters(model, operation, arguments.get("parameters", {}))
         self._address = operation_address(model, operation, scope, key, parameters)
