@@ -108,7 +108,7 @@ class StatementReader:
         await self.plan()
         for name, table in self._statement.tables.items():
             if isinstance(table, RowsTable):
-                await self._load(name, _buffer_of(table))
+                await self._load(name, await asyncio.to_thread(_buffer_of, table))
         try:
             await self._read_sets()
         finally:

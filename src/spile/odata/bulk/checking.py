@@ -4,6 +4,7 @@ Each row is planned as a single write would be, and nothing is sent. A row that 
 changed in SAP meanwhile, is listed as such. A row with a fault makes the whole table fail.
 """
 
+import asyncio
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -152,6 +153,7 @@ class TableChecker:
             await self._check_read_versions(items)
             for item in items:
                 self._add(item, summary)
+                await asyncio.sleep(0)  # lets other calls run
         if problems := {
             row.number: " ".join(dict.fromkeys(row.problems)) for row in self._rows if row.problems
         }:
