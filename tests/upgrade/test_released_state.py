@@ -103,7 +103,9 @@ async def test_every_approval_opens_in_the_console_and_none_promises_to_run(upgr
     assert all(each in listing.text for each in APPROVALS.values())
     for name in "pending", "signed", "confirmed", "granted":
         assert "so it cannot run" in pages[name].text
+        assert pages[name].texts("//*[@class='badge stale']") == ["Cannot run"]
         assert pages[name].texts("//main//button") in (["Reject"], ["Take back"])
+    assert listing.texts("//*[@class='badge stale']") == ["Cannot run"] * 4
     assert "no record of how its call ended" in pages["used"].text
     assert "OrderItems(OrderID='0000000009',ItemID='000010')" in pages["used"].text
     assert "Rejected by ann" in pages["rejected"].text

@@ -89,6 +89,57 @@ async def test_a_present_value_that_the_caller_may_not_read_is_not_shown(console
     assert "Secretville" not in str(await blind.error("complete_approval", approvalId=approval.id))
 
 
+@pytest.mark.parametrize("has_read", [False, True])
+@pytest.mark.parametrize(
+    ("asked", "now", "shown"), [(None, "Disputed", "empty Now Disputed"), ("Old", "", "Old Now empty")]
+)
+async def test_a_stale_delete_shows_a_field_that_was_filled_or_emptied(
+    tmp_path, demo, has_read, asked, now, shown
+):
+    order = demo.rows("Orders")[0]
+    demo.put("Orders", order | {"Note": asked})
+    row = {"entitySet": "Orders", "key": order["OrderID"]}
+    async with agent_for(tmp_path, demo.sales_url, write_enabled=True) as agent, console_of(agent) as console:
+        if has_read:
+            await agent.call("get_entity", **row)
+        approval = await pending_approval(agent, "delete_entity", **row)
+        demo.put("Orders", order | {"Note": now})
+        page = await card_of(await console.operator(), approval)
+    assert page.texts(BADGE) == ["Stale"]
+    assert page.texts("//tr[.//*[@class='present']]/*") == ["Note", shown, "removed"]
+
+
+@pytest.mark.parametrize(("name", "sees_it"), [("ann", True), ("blind", False)])
+async def test_a_field_filled_since_a_delete_is_shown_only_to_who_may_read_it(tmp_path, demo, name, sees_it):
+    order = demo.rows("Orders")[0]
+    demo.put("Orders", order | {"Note": None})
+    rules = [
+        {"operations": "read", "fields": "Note", "callers": "blind", "effect": "deny"},
+        {"operations": "delete", "effect": "confirm"},
+        {"effect": "allow"},
+    ]
+    settings = {"write_enabled": True, "policy_file": write_policy(tmp_path, {"rules": rules})}
+    async with agent_for(tmp_path, demo.sales_url, **settings) as agent, console_of(agent) as console:
+        caller = acting_as(agent, signed_in(name))
+        approval = await pending_approval(caller, "delete_entity", entitySet="Orders", key=order["OrderID"])
+        demo.put("Orders", order | {"Note": "Disputed"})
+        visitor = await console.user(name)
+        page, found = await card_of(visitor, approval), await visitor.open(q="disputed")
+    assert (page.texts(BADGE), "Disputed" in page.response.text) == (["Stale"], sees_it)
+    assert sees_it or approval.id not in found.text
+
+
+async def test_a_stale_card_gives_a_person_no_advice_meant_for_the_agent(tmp_path, demo):
+    item = demo.rows("OrderItems")[0]
+    row = {"entitySet": "Orders", "key": item["OrderID"]}
+    async with agent_for(tmp_path, demo.sales_url, write_enabled=True) as agent, console_of(agent) as console:
+        await agent.call("get_entity", **row, expand="Items")
+        approval = await pending_approval(agent, "delete_entity", **row)
+        demo.put("OrderItems", item | {"ItemID": "000990"})
+        page = await card_of(await console.operator(), approval)
+    assert page.texts(STATUS)[0].endswith("would be lost. Nothing was done. The call must be made anew.")
+
+
 async def test_edited_source_makes_an_activation_stale(sap, developer):
     async with console_of(developer) as console:
         sap.edit("* 5 /", "* 7 /")

@@ -140,6 +140,17 @@ async def test_a_refused_undo_shows_the_field_and_its_present_value(console, dem
     refused = await listing.follow("Undo…")
     assert refused.status == 409
     assert refused.texts("//section[@class='card']//tbody/tr/*") == ["Name", "Meanwhile"]
+    assert refused.texts("//*[@role='alert']") == [
+        f"Customers('{customer()['CustomerID']}') has changed since that change, so nothing was written. "
+        "Changed: Name. An undo needs the row as that change left it."
+    ]
+
+
+async def test_the_list_names_the_system_of_each_change(console, change):
+    done = await console.agent.call("update_entity", **change(Name="Renamed"))
+    entry = await gate_of(console.agent).journal.find(done["changeId"])
+    listing = await (await console.operator()).open("/changes")
+    assert listing.texts("//*[@class='soft system']") == [f"in {entry.changes[0].system}"]
 
 
 async def test_a_refused_undo_keeps_a_value_from_one_who_may_not_read_it(console, demo, customer, change):

@@ -87,6 +87,21 @@ async def test_every_page_fits_a_phone_in_the_dark(sap, developer, new_page):
         await expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 22)")
 
 
+async def test_a_wrong_passphrase_is_reported_in_view_on_a_long_page(console, demo, new_page):
+    changes = [
+        {"op": "update", "entitySet": "Customers", "key": each["CustomerID"], "data": {"CreditLimit": 1}}
+        for each in demo.rows("Customers")
+    ]
+    await pending_approval(console.agent, "apply_changes", changes=changes)
+    page = await new_page(**PHONE)
+    await page.goto(await console.link())
+    await page.get_by_label("Approver").fill("LEAD")
+    await page.get_by_label("Passphrase").fill("a typo")
+    await page.get_by_role("button", name="Approve").click()
+    await expect(page.get_by_label("Passphrase")).to_be_focused()
+    await expect(page.get_by_text("That is not the passphrase of LEAD.").last).to_be_in_viewport()
+
+
 async def test_an_approver_signs_in_at_a_real_provider_and_an_agents_token_opens_nothing(
     demo, new_page, tmp_path
 ):

@@ -140,9 +140,19 @@ class _StepBuilder:
         after = before | {each.field: each.new for each in own if each.new is not UNSET}
         step.name = self._name(row, before) or self._name(row, after)
         if own:
-            fields = tuple(self._field(step, row, each, before, after) for each in own)
+            shown = (*own, *self._filled_since(change, row))
+            fields = tuple(self._field(step, row, each, before, after) for each in shown)
             step.change = replace(change, fields=fields)
         return step
+
+    def _filled_since(self, change: Change, row: RowFacts) -> list[FieldChange]:
+        """The fields that a delete left out as empty, and that have a value now."""
+        listed = {each.field for each in change.fields}
+        return [
+            FieldChange(name, "")
+            for name in (self._present.get(change.target, ()) if change.op == "delete" else ())
+            if name not in listed and self._may_read(SetTouch(change.system, row.entity_set, "read", (name,)))
+        ]
 
     def _part(self, change: Change, parent: ShownStep) -> ShownStep:
         """The delete of one part, or of all the parts in one set."""

@@ -1,12 +1,12 @@
 """The ways in which a call, planned again, can differ from the proposal that a person was shown."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec import UNSET
 
-from spile.core.plan import Plan
+from spile.core.plan import Change, Plan
 from spile.errors import SpileError
 from spile.gate.approvals.records import Approval, ApprovalOutcome, Proposal
 from spile.gate.policy.decision import PolicyDecision, plain_reason
@@ -15,6 +15,7 @@ from spile.store.records import fingerprint
 
 STALE_CODES = ("conflict", "not_found")
 _FAILED_STEPS = re.compile(r"Change(s? [\d, ]+) failed\.")
+_ADVICE_TO_AGENT = re.compile(r" Read (it|\S+\(.*?\)) again\b[^.]*\.")
 _CHANGED = "The data has changed since this was asked for."
 _CHANGED_ELSEWHERE = "The data has changed since this was asked for, in a part that is not shown here."
 
@@ -28,7 +29,7 @@ def stale_by_plan(proposal: Proposal, plan: Plan) -> ApprovalOutcome | None:
         return ApprovalOutcome(1, "conflict", _CHANGED_ELSEWHERE, stale=True)
     now = {(each.op, each.target): each for each in plan.changes}
     rows = {
-        change.target: {each.field: each.old for each in fresh.fields}
+        change.target: _old_values(fresh, [each.field for each in change.fields])
         for change in proposal.changes
         if (fresh := now.get((change.op, change.target)))
     }
@@ -41,6 +42,7 @@ def stale_by_error(proposal: Proposal, error: SpileError) -> ApprovalOutcome:
     if "present" not in error.details:
         # A batch's error reads as if its steps had been tried.
         cause = _FAILED_STEPS.sub(r"Step\1:", error.message.removeprefix("No change was made. "))
+        cause = _ADVICE_TO_AGENT.sub("", cause)
         return ApprovalOutcome(1, error.code, f"It can no longer run. {cause}", stale=True)
     first = min(named, key=error.message.index, default="")
     return _with_present_values(proposal, {first: error.details["present"]})
@@ -68,12 +70,21 @@ def stale_by_denial(error: SpileError) -> ApprovalOutcome:
     )
 
 
+def _old_values(change: Change, names: Iterable[str]) -> dict[str, Any]:
+    """A change's old values. A delete leaves out empty fields, so it has the other `names` as empty."""
+    lists_whole_row = change.op == "delete" and change.fields
+    empty = dict.fromkeys(names, "") if lists_whole_row else {}
+    return {**empty, **{each.field: each.old for each in change.fields}}
+
+
 def _with_present_values(proposal: Proposal, rows: Mapping[str, Mapping[str, Any]]) -> ApprovalOutcome:
-    """Only fields whose old value the proposal holds get a present one, so nothing else comes into view."""
+    """Only fields whose old value the proposal tells get a present one, so nothing else comes into view."""
     present: dict[str, dict[str, Any]] = {}
-    for change in proposal.changes:
-        for each in change.fields if change.target in rows else ():
-            value = rows[change.target].get(each.field, UNSET)
-            if UNSET not in (each.old, value) and fingerprint(value) != fingerprint(each.old):
-                present.setdefault(change.target, {})[each.field] = value
+    for change in (each for each in proposal.changes if each.target in rows):
+        now = rows[change.target]
+        filled = [name for name, value in now.items() if value not in (None, "")]
+        for name, old in _old_values(change, filled).items():
+            value = now.get(name, UNSET)
+            if UNSET not in (old, value) and fingerprint(value) != fingerprint(old):
+                present.setdefault(change.target, {})[name] = value
     return ApprovalOutcome(1, "conflict", _CHANGED, stale=True, present=present)

@@ -78,6 +78,8 @@ def status_of(approval: Approval, change: JournalEntry | None) -> ApprovalStatus
     elif approval.grants_until:
         label += ", grant lasts"
     can_run = name in OPEN_STATES and approval.proposal.systems is not None
+    if name in OPEN_STATES and not can_run:
+        label = "Cannot run"
     outlook = " ".join(_outlook(approval, name, can_run))
     return ApprovalStatus(name, label, events.strip(), outlook, change.id if change else "", can_run)
 

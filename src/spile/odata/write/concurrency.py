@@ -23,11 +23,18 @@ _MAX_VALUE_LENGTH = 1000
 _ONLY_WITH_WRITES = "A read counts only while writes are on."
 
 
-def conflict_error(
-    context: WriteContext, row: BackendRow, fields: Iterable[str], since: str = "it was read"
-) -> SpileError:
-    """A `conflict` error with the current values: all those of a small row, or else those of `fields`."""
+def conflict_error(context: WriteContext, row: BackendRow, fields: Iterable[str]) -> SpileError:
+    """The refusal of a write to a row that has changed since it was read."""
     fields = list(dict.fromkeys(fields))
+    error = _changed_row_error(context, row, fields, "it was read")
+    links = [name for name in fields if name in row.scope.type.navigations]
+    expand = f" with {context.field_names(row.scope, links)} expanded" if links else ""
+    error.message += f" Read it again{expand}, then decide."
+    return error
+
+
+def _changed_row_error(context: WriteContext, row: BackendRow, fields: list[str], since: str) -> SpileError:
+    """A `conflict` error with the current values: all those of a small row, or else those of `fields`."""
     small = len(row.values) <= MAX_SMALL_ROW_FIELDS
     wanted = row.values if small else {name: row.values[name] for name in fields if name in row.values}
     readable = context.readable_values(row.scope, wanted)
@@ -36,9 +43,7 @@ def conflict_error(
     if too_long := [name for name in readable if name not in present]:
         message += f" Too long to show: {', '.join(too_long)}."
     details: dict[str, Any] = {"present": present, **context.visible_etag(row)}
-    links = [name for name in fields if name in row.scope.type.navigations]
-    expand = f" with {context.field_names(row.scope, links)} expanded" if links else ""
-    return SpileError("conflict", f"{message} Read it again{expand}, then decide.", **details)
+    return SpileError("conflict", message, **details)
 
 
 def changed_attachment_error(field: str) -> SpileError:
@@ -143,8 +148,9 @@ def check_unchanged(context: WriteContext, edit: RowEdit, fresh: BackendRow) -> 
 
 def _changed_since_write(context: WriteContext, row: BackendRow, names: list[str]) -> SpileError:
     """The refusal of an undo. `changed` tells which `present` values of the `row` stand in its way."""
-    error = conflict_error(context, row, names, "that change")
+    error = _changed_row_error(context, row, names, "that change")
     error.message += f" Changed: {context.field_names(row.scope, names)}."
+    error.message += " An undo needs the row as that change left it."
     error.details["row"] = context.label(row.scope, row.key)
     error.details["changed"] = [name for name in names if name in error.details["present"]]
     return error
