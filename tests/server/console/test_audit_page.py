@@ -106,7 +106,7 @@ async def test_a_user_sees_their_own_calls_and_an_approver_those_of_all(console,
     own = await (await console.user("ann")).open("/audit")
     url = console.agent.toolbox.workspace.settings.services["sales"].url
     assert own.texts(CALLS) == [
-        f"update_entity update Customers('{customer()['CustomerID']}') on {url} Fields: Name"
+        f"update_entity update Customers('{customer()['CustomerID']}') in sales, on {url} Fields: Name"
     ]
     assert totals(own)[0] == "1 Allowed"
     other = await (await console.user("bob")).open("/audit", user="ann")
@@ -114,7 +114,7 @@ async def test_a_user_sees_their_own_calls_and_an_approver_those_of_all(console,
     for privileged in await console.user("LEAD"), await console.operator():
         assert (await privileged.open("/audit")).texts(CALLS) == [
             "list_entity_sets",
-            f"update_entity update Customers('{customer()['CustomerID']}') Fields: Name"
+            f"update_entity update Customers('{customer()['CustomerID']}') in sales Fields: Name"
             f" Change {done['changeId']}",
         ]
 
@@ -219,13 +219,3 @@ async def test_a_broken_chain_links_to_its_row(console, tmp_path, damage, entry,
     assert page.texts("//tr[@id='entry'][@class='broken']/td[4]/a") == tools
     assert ("The chain breaks here" if tools else "Entry 21 is absent, unreadable") in page.text
     assert "t19" in page.texts(f"{CALLS}/a")[:2]
-
-
-async def test_a_write_names_its_system_to_others_and_its_address_only_to_its_caller(console, demo, change):
-    await acting_as(console.agent, signed_in("ann")).call("update_entity", **change(Name="Renamed"))
-    (name,) = audit_lines(console.agent)[0]["systems"]
-    seen = [
-        (await visitor.open("/audit")).texts("//*[contains(@class, 'systems')]")
-        for visitor in (await console.user("LEAD"), await console.user("ann"))
-    ]
-    assert seen == [[f"in {name}"], [f"in {name}, on {demo.sales_url}"]]

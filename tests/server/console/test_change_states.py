@@ -14,6 +14,7 @@ from tests.support.gate import PASSPHRASE, gate_of, pending_approval
 from tests.support.harness import refusal
 from tests.support.travel_app import building_policy
 
+EDITED_SINCE = "Nothing was undone, because the data has been edited since this change."
 UNDO = "Undo this change"
 INACTIVE = "Written as inactive; needs activating"
 
@@ -140,10 +141,7 @@ async def test_a_refused_undo_shows_the_field_and_its_present_value(console, dem
     refused = await listing.follow("Undo…")
     assert refused.status == 409
     assert refused.texts("//section[@class='card']//tbody/tr/*") == ["Name", "Meanwhile"]
-    assert refused.texts("//*[@role='alert']") == [
-        f"Customers('{customer()['CustomerID']}') has changed since that change, so nothing was written. "
-        "Changed: Name. An undo needs the row as that change left it."
-    ]
+    assert refused.texts("//*[@role='alert']") == [EDITED_SINCE]
 
 
 async def test_the_list_names_the_system_of_each_change(console, change):
@@ -161,6 +159,7 @@ async def test_a_refused_undo_keeps_a_value_from_one_who_may_not_read_it(console
     demo.put("Customers", customer() | {"City": "Hushville"})
     refused = await (await (await console.user("blind")).open("/changes")).follow("Undo…")
     assert (refused.status, "Hushville" in refused.text) == (409, False)
+    assert "Read it again" not in refused.text
 
 
 async def test_the_owner_is_told_to_finish_an_approved_undo_however_it_was_asked(console, customer, change):
@@ -307,4 +306,5 @@ async def test_a_refused_undo_of_a_batch_shows_every_row_in_its_way(console, dem
         demo.put("Customers", rows[number] | {"Name": f"Other {number}"})
     refused = await (await (await console.operator()).open("/changes")).follow("Undo…")
     assert refused.texts("//section[@class='card']//td") == ["Other 0", "Other 2"]
+    assert refused.texts("//*[@role='alert']") == [EDITED_SINCE]
     assert rows[2]["CustomerID"] in refused.texts("//section[@class='card']//h3")[1]

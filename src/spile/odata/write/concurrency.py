@@ -150,7 +150,6 @@ def _changed_since_write(context: WriteContext, row: BackendRow, names: list[str
     """The refusal of an undo. `changed` tells which `present` values of the `row` stand in its way."""
     error = _changed_row_error(context, row, names, "that change")
     error.message += f" Changed: {context.field_names(row.scope, names)}."
-    error.message += " An undo needs the row as that change left it."
     error.details["row"] = context.label(row.scope, row.key)
     error.details["changed"] = [name for name in names if name in error.details["present"]]
     return error

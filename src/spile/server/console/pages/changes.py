@@ -21,6 +21,7 @@ from spile.tools.undo import UNDO_TOOL
 _PAGE_SIZE = 30
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_EDITED_SINCE = "Nothing was undone, because the data has been edited since this change."
 
 
 class _ConfirmingClient(ToolClient):
@@ -47,6 +48,8 @@ async def show(request: ConsoleRequest, error: SpileError | None = None) -> Resp
     changes = readable_changes(request, entry.tool, entry.changes, entry.facts, caller_read_check(request))
     steps, counts = _steps(request, entry, changes), await _job_counts(request, entry)
     obstacles = _obstacles(error.details) if error else {}
+    if error and obstacles and len(obstacles) >= len(error.details.get("failedChanges", ())):
+        error = SpileError("conflict", _EDITED_SINCE)  # the table says the rest, row by row
     return await request.render("change", error, entry=entry, steps=steps, counts=counts, obstacles=obstacles)
 
 
