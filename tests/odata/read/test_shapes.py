@@ -60,11 +60,9 @@ async def test_a_derived_types_field_is_described_selected_filtered_sorted_and_e
         in_two_types = await agent.error("query_entity", entitySet="People", filter="since eq 'x'")
     assert "budget int64, in Boss\nsince string, in Boss|Clerk\ncar -> Cars, in Boss" in schema
     assert rows == [{"budget": 7, "since": "x", "car": {"plate": "UL"}}]
-    assert (asked[0]["$filter"], asked[0]["$orderby"], asked[0]["$expand"]) == (
-        "my.shop.Boss/budget gt 5",
-        "my.shop.Boss/budget,ID",
-        "my.shop.Boss/car($select=plate)",
-    )
+    # The probes that are sent beside the page may arrive before it.
+    sent = [(each.get("$filter"), each.get("$orderby"), each.get("$expand")) for each in asked]
+    assert ("my.shop.Boss/budget gt 5", "my.shop.Boss/budget,ID", "my.shop.Boss/car($select=plate)") in sent
     assert in_two_types["code"] == "unsupported"
 
 
