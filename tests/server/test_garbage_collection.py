@@ -1,6 +1,7 @@
 """The garbage collector's threshold follows the number of running calls."""
 
 import gc
+import weakref
 
 import pytest
 
@@ -32,3 +33,21 @@ def test_full_collections_are_rarer_until_the_last_running_call_ends():
             pass
         beside_a_call = gc.get_threshold()[2]
     assert beside_a_call > gc.get_threshold()[2]
+
+
+def test_a_server_that_is_never_idle_frees_old_garbage(monkeypatch):
+    class Node:
+        pass
+
+    monkeypatch.setattr(garbage_collection, "_CALLS_PER_FULL_COLLECTION", 3)
+    threshold, node = garbage_collection.GcThreshold(), Node()
+    node.itself, alive = node, weakref.ref(node)
+    with threshold:
+        gc.collect()  # it is old now, as a slow call's objects become
+        del node
+        freed = []
+        for _ in range(3):
+            with threshold:
+                pass
+            freed.append(alive() is None)
+    assert freed == [False, False, True]
