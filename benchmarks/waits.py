@@ -30,6 +30,7 @@ from tests.support.writing import ConfirmingClient
 
 Opener = Callable[[Path], AbstractAsyncContextManager[Agent]]
 BACKENDS = {"v4": "CAP V4", "v2": "CAP V2", "simulator": "Gateway simulator", "abap": "ADT simulator"}
+ORDERS = 307  # a round count could be a service's limit, which takes one more wait to rule out
 _numbers = count(50_000)
 
 
@@ -61,7 +62,7 @@ async def first_and_repeated(open_agent: Opener, case: CallCase, folder: Path) -
 
 def _openers(stack: ExitStack) -> Callable[[str], Opener]:
     """A function that starts a backend when it is first asked for, and gives the way to an agent on it."""
-    cap = cache(lambda: stack.enter_context(running_cap()))
+    cap = cache(lambda: stack.enter_context(running_cap(ORDERS)))
 
     @cache
     def opener(backend: str) -> Opener:
@@ -70,7 +71,7 @@ def _openers(stack: ExitStack) -> Callable[[str], Opener]:
             sap.url = stack.enter_context(serve(sap.handle))
             return partial(abap_agent, sap)
         if backend == "simulator":
-            return partial(odata_agent, f"{stack.enter_context(running_services()).url}/sales")
+            return partial(odata_agent, f"{stack.enter_context(running_services(ORDERS)).url}/sales")
         return partial(odata_agent, getattr(cap(), backend))
 
     return opener
