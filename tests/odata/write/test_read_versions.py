@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from spile.odata.write.rows import canonical_text
+from spile.odata.write.comparison import canonical_text
 from spile.store import read_versions, tables
 from spile.util import jsonio
 from tests.support.command import run

@@ -20,13 +20,14 @@ from spile.odata.urls import Key, row_address
 from spile.odata.write.action_step import ActionStep
 from spile.odata.write.batch import ODataRequest
 from spile.odata.write.changes import ActionCall, ChangeRequest, RowChange, RowData
+from spile.odata.write.comparison import field_text
 from spile.odata.write.context import WriteContext, resolve_scope
 from spile.odata.write.edits import RowEdit
 from spile.odata.write.planner import check_key_is_free, plan_step
 from spile.odata.write.reporting import locate_row
 from spile.odata.write.row_locks import tree_lock_names
 from spile.odata.write.row_step import RowStep
-from spile.odata.write.rows import BackendRow, field_text, identifying_keys, is_audit_field
+from spile.odata.write.rows import BackendRow, identifying_keys, is_audit_field
 from spile.odata.write.undo import recreate_data, restore_data
 from spile.odata.write.validation import RequestValidator
 from spile.store.database import StoreDownError

@@ -34,18 +34,12 @@ from spile.odata.paths import Scope
 from spile.odata.read.scan import Progress
 from spile.odata.urls import Key, key_fields, parse_key
 from spile.odata.write.changes import ChangeRequest
+from spile.odata.write.comparison import canonical_text
 from spile.odata.write.context import WriteContext
 from spile.odata.write.planner import count_changed_rows
 from spile.odata.write.read_versions import RowVersion
 from spile.odata.write.row_locks import lock_names
-from spile.odata.write.rows import (
-    BackendRow,
-    canonical_text,
-    foreign_keys,
-    identifying_keys,
-    is_audit_field,
-    row_id_of,
-)
+from spile.odata.write.rows import BackendRow, foreign_keys, identifying_keys, is_audit_field, row_id_of
 from spile.odata.write.validation import RequestValidator, check_set_allows
 from spile.store.records import fingerprint
 from spile.util.concurrency import gather_settled

@@ -9,8 +9,9 @@ from spile.errors import SpileError, invalid_argument
 from spile.odata.bulk.columns import GROUP, OUTCOME, RESERVED_HEADINGS, ColumnMatcher, TargetField
 from spile.odata.model import Model, Property
 from spile.odata.paths import Scope
+from spile.odata.write.comparison import canonical_text, comparable_key
 from spile.odata.write.field_checks import ValidationErrors
-from spile.odata.write.rows import canonical_text, child_scope, comparable_key, identifying_keys
+from spile.odata.write.rows import child_scope, identifying_keys
 
 CLEAR = "(clear)"  # a cell that empties its field; an empty cell changes nothing
 HOW_TO_CLEAR = f"An empty cell changes nothing; write {CLEAR} to empty a field."

@@ -8,7 +8,7 @@ from spile.errors import SpileError
 from spile.odata.bulk.columns import ColumnMatcher, TargetField
 from spile.odata.bulk.items import SourceTable, read_rows
 from spile.odata.model import Model, Property
-from spile.odata.write.rows import comparable_key
+from spile.odata.write.comparison import comparable_key
 
 
 class _KeyedCell(NamedTuple):

@@ -14,12 +14,13 @@ from spile.odata.urls import row_address, url_segment
 from spile.odata.write.acknowledgement import acknowledged, key_in_headers
 from spile.odata.write.batch import ODataRequest
 from spile.odata.write.changes import ActionCall
+from spile.odata.write.comparison import differing_fields
 from spile.odata.write.concurrency import check_version, conflict_error
 from spile.odata.write.context import WriteContext
 from spile.odata.write.execution import WriteStep
 from spile.odata.write.reporting import requested_touches
 from spile.odata.write.row_locks import tree_lock_names
-from spile.odata.write.rows import BackendRow, differing_fields, filled_fields
+from spile.odata.write.rows import BackendRow, filled_fields
 from spile.odata.write.sequence import RequestSequence
 from spile.odata.write.serializer import operation_request
 from spile.util.jsonio import as_list

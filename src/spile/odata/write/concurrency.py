@@ -6,17 +6,11 @@ from typing import Any
 from spile.errors import SpileError
 from spile.odata.model import ACTIVE
 from spile.odata.paths import Scope
+from spile.odata.write.comparison import differing_fields
 from spile.odata.write.context import WriteContext
 from spile.odata.write.edits import RowEdit
 from spile.odata.write.read_versions import RowVersion, bare_etag
-from spile.odata.write.rows import (
-    MAX_SMALL_ROW_FIELDS,
-    BackendRow,
-    RowId,
-    differing_fields,
-    is_audit_field,
-    row_identity,
-)
+from spile.odata.write.rows import MAX_SMALL_ROW_FIELDS, BackendRow, RowId, is_audit_field, row_identity
 
 _MAX_VALUE_LENGTH = 1000
 # For whoever runs one command per call, and gives --write only to the writes.

@@ -9,11 +9,11 @@ from spile.odata.paths import Scope
 from spile.odata.urls import Key
 from spile.odata.write.batch import ODataRequest
 from spile.odata.write.changes import LinkTarget, RowData, RowOp, Upload
+from spile.odata.write.comparison import differing_fields
 from spile.odata.write.field_checks import ValidationErrors, check_mandatory, check_settable
 from spile.odata.write.rows import (
     BackendRow,
     child_scope,
-    differing_fields,
     identifying_keys,
     inherited_fields,
     part_navigations,

@@ -14,6 +14,7 @@ from spile.odata.paths import Scope
 from spile.odata.urls import parse_key, row_address
 from spile.odata.write.action_step import ActionStep, result_scope
 from spile.odata.write.changes import ActionCall, RowChange
+from spile.odata.write.comparison import differing_fields
 from spile.odata.write.concurrency import check_unchanged_since_write
 from spile.odata.write.context import WriteContext
 from spile.odata.write.edits import RowEdit
@@ -21,15 +22,7 @@ from spile.odata.write.execution import WriteStep
 from spile.odata.write.idempotency_key import IdempotencyKey, canonical_text
 from spile.odata.write.reporting import locate_row
 from spile.odata.write.row_step import RowStep
-from spile.odata.write.rows import (
-    BackendRow,
-    RowId,
-    child_scope,
-    differing_fields,
-    identifying_keys,
-    project,
-    row_id_of,
-)
+from spile.odata.write.rows import BackendRow, RowId, child_scope, identifying_keys, project, row_id_of
 from spile.store.records import fingerprint
 from spile.util import jsonio
 from spile.util.concurrency import gather_settled

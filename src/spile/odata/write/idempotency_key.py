@@ -9,8 +9,9 @@ from spile.odata.model import Model, Property
 from spile.odata.paths import Scope
 from spile.odata.urls import Key
 from spile.odata.write.changes import ActionCall, LinkTarget, RowChange, RowData
+from spile.odata.write.comparison import comparable_key
 from spile.odata.write.context import WriteContext, resolve_scope
-from spile.odata.write.rows import child_scope, comparable_key, identifying_keys, inherited_fields
+from spile.odata.write.rows import child_scope, identifying_keys, inherited_fields
 from spile.store.records import fingerprint
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from spile.odata.model import Model, Property
+from spile.odata.write.comparison import comparable_key, same_value
 from spile.odata.write.edits import RowEdit
-from spile.odata.write.rows import comparable_key, same_value
 
 Line = Mapping[str, Any]
 LineOp = Literal["create", "update", "delete", "delete with its line"]

@@ -13,17 +13,8 @@ from spile.odata.responses.payload import RawRow, raw_etag
 from spile.odata.selection import Selection, select
 from spile.odata.urls import Key
 from spile.odata.write.changes import Upload
-from spile.odata.write.rows import (
-    BackendRow,
-    RowId,
-    canonical_text,
-    child_scope,
-    expanded_rows,
-    key_of,
-    link_text,
-    row_id_of,
-    to_field_text,
-)
+from spile.odata.write.comparison import canonical_text, to_field_text
+from spile.odata.write.rows import BackendRow, RowId, child_scope, expanded_rows, key_of, link_text, row_id_of
 from spile.util import jsonio
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ from spile.core.plan import Change, FieldChange, SetTouch
 from spile.errors import SpileError
 from spile.odata.urls import row_address
 from spile.odata.write.changes import ActionCall, LinkTarget, RowChange, Upload
+from spile.odata.write.comparison import differing_fields
 from spile.odata.write.context import WriteContext
 from spile.odata.write.edits import RowEdit, localized_fields, unread_part_sets
 from spile.odata.write.lines import dropped_lines
@@ -18,7 +19,6 @@ from spile.odata.write.rows import (
     MAX_SMALL_ROW_FIELDS,
     BackendRow,
     child_scope,
-    differing_fields,
     field_paths,
     filled_fields,
     identifying_keys,

@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 from spile.core.system_identity import SystemIdentity
 from spile.odata.model import simple_name
 from spile.odata.paths import Scope
-from spile.odata.write.rows import BackendRow, canonical_text, inherited_fields, is_part, row_identity
+from spile.odata.write.comparison import canonical_text
+from spile.odata.write.rows import BackendRow, inherited_fields, is_part, row_identity
 
 
 def lock_names(system: SystemIdentity, scope: Scope, values: Mapping[str, Any]) -> Iterator[str]:

@@ -19,13 +19,13 @@ from spile.odata.write.changes import (
     RowData,
     RowOp,
 )
+from spile.odata.write.comparison import differing_fields
 from spile.odata.write.context import resolve_scope
 from spile.odata.write.drafts import has_drafts
 from spile.odata.write.field_checks import FieldChecker, ValidationErrors
 from spile.odata.write.rows import (
     child_scope,
     deep_merge,
-    differing_fields,
     identifying_keys,
     inherited_fields,
     is_part,

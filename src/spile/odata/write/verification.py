@@ -9,16 +9,10 @@ from spile.odata.filter import all_of, compare
 from spile.odata.read.source import fetch
 from spile.odata.responses.payload import read_page
 from spile.odata.urls import query_string, url_segment
+from spile.odata.write.comparison import differing_fields
 from spile.odata.write.context import WriteContext
 from spile.odata.write.edits import RowEdit, localized_fields
-from spile.odata.write.rows import (
-    BackendRow,
-    decode_rows,
-    differing_fields,
-    field_paths,
-    is_audit_field,
-    row_identity,
-)
+from spile.odata.write.rows import BackendRow, decode_rows, field_paths, is_audit_field, row_identity
 
 _MAX_ROWS_SEARCHED = 200
 _MAX_CONDITIONS = 8
