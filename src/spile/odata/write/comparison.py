@@ -6,12 +6,11 @@ from functools import partial
 from typing import Any
 
 from spile.odata import edm
+from spile.odata.edm.table import Convert
 from spile.odata.model import Model, Property
 from spile.odata.paths import Scope
 
 _EXACT = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
-
-Convert = Callable[[Any], Any]
 
 
 def comparable_key(model: Model, prop: Property, value: Any) -> Any:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from spile.odata import edm
+from spile.odata.edm.table import Convert
 from spile.odata.model import ACTIVE, Model, Navigation, Property, StructuredType
 from spile.odata.paths import Scope
 from spile.odata.responses.payload import RawRow, raw_etag
 from spile.odata.selection import MAX_EXPAND_DEPTH, select
 from spile.odata.urls import Key
-from spile.odata.write.comparison import Convert, canonical_text, to_comparable_key
+from spile.odata.write.comparison import canonical_text, to_comparable_key
 from spile.util.jsonio import as_list
 
 MAX_SMALL_ROW_FIELDS = 30  # of a wider row, an answer shows only the fields involved
