@@ -7,6 +7,7 @@ and the page is read again. Where the service does not skip, its next links are 
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from spile.errors import SpileError
@@ -74,8 +75,12 @@ class LongPage:
         can_page = source.can_skip and source.can_top and "$orderby" in self._options
         return can_page and source.capabilities.parts_join
 
+    @cached_property
+    def _identity_fields(self) -> list[str]:
+        return identity_fields(self._selection)
+
     def _identify(self, row: RawRow) -> list[Any]:
-        return [row[name] for name in identity_fields(self._selection) if name in row]
+        return [row[name] for name in self._identity_fields if name in row]
 
     def _request_parts(self, length: int, available: int, max_parts: int | None = None) -> None:
         """Request the parts after the first, if the service sends `length` of the `available` at a time."""
